@@ -1,0 +1,1 @@
+"""What operators and connectors are written against: batches, types, time, errors and state."""

@@ -1,0 +1,173 @@
+"""The rows that move between operators: Arrow columns, and a weight for each row."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from flowgraph.core import arrays
+from flowgraph.core.arrays import Indices, Mask
+
+BATCH_ROWS = 65_536
+"""The most rows that a source or an operator should put in one batch."""
+
+
+class Deferred:
+    """A column that is made when it is first read, and then only once."""
+
+    __slots__ = ("_make", "array")
+
+    def __init__(self, make: Callable[[], pa.Array]) -> None:
+        self._make: Callable[[], pa.Array] | None = make
+        self.array: pa.Array | None = None
+
+    def get(self) -> pa.Array:
+        if make := self._make:
+            self.array, self._make = make(), None
+        return self.array
+
+
+class _Taken:
+    """Some rows of another column, gathered when first read."""
+
+    __slots__ = ("array", "rows", "whole")
+
+    def __init__(self, whole: "Column", rows: Indices) -> None:
+        self.whole, self.rows = whole, rows
+        self.array: pa.Array | None = None
+
+    def get(self) -> pa.Array:
+        if self.array is None:
+            self.array = _read(self.whole).take(arrays.column(self.rows))
+        return self.array
+
+
+Column = pa.Array | Deferred | _Taken
+
+
+def _read(column: Column) -> pa.Array:
+    return column if isinstance(column, pa.Array) else column.get()
+
+
+class Batch:
+    """Rows by column. Immutable, and nameless: the plan knows the schema.
+
+    A weight of n adds its row n times, and a negative one retracts it. None means 1 for all.
+    Selecting rows copies nothing until a column is read, so unused columns cost nothing. Such a
+    batch keeps its parent alive: what is to be held for long goes through `compact`.
+    """
+
+    __slots__ = ("_columns", "size", "weights")
+
+    def __init__(
+        self, columns: Sequence[Column], size: int, weights: Indices | None = None
+    ) -> None:
+        self._columns, self.size, self.weights = columns, size, weights
+
+    @classmethod
+    def of(cls, columns: Sequence[pa.Array], weights: Indices | None = None) -> Self:
+        return cls(columns, len(columns[0]), weights)
+
+    @classmethod
+    def from_arrow(cls, data: pa.RecordBatch) -> Self:
+        return cls(data.columns, data.num_rows)
+
+    @classmethod
+    def empty(cls, types: Iterable[pa.DataType]) -> Self:
+        return cls([pa.nulls(0, type_) for type_ in types], 0)
+
+    @classmethod
+    def concat(cls, batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        pieces = zip(*(batch.columns() for batch in batches), strict=True)
+        weighted = any(batch.weights is not None for batch in batches)
+        return cls(
+            [pa.concat_arrays(each) for each in pieces],
+            sum(batch.size for batch in batches),
+            np.concatenate([batch.counts() for batch in batches]) if weighted else None,
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self._columns)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the rows take. It reads no column that has not been read."""
+        made = (each if isinstance(each, pa.Array) else each.array for each in self._columns)
+        return sum(8 * self.size if each is None else _bytes_of(each) for each in made)
+
+    def column(self, index: int) -> pa.Array:
+        return _read(self._columns[index])
+
+    def columns(self) -> list[pa.Array]:
+        return [_read(column) for column in self._columns]
+
+    def counts(self) -> Indices:
+        """The weights, as an array even where all are 1."""
+        return np.ones(self.size, np.int64) if self.weights is None else self.weights
+
+    def select(self, indices: Iterable[int]) -> "Batch":
+        return Batch([self._columns[index] for index in indices], self.size, self.weights)
+
+    def beside(self, other: "Batch | Sequence[Column]") -> "Batch":
+        """These columns and then the other's, with this batch's weights."""
+        more = other._columns if isinstance(other, Batch) else other
+        return Batch([*self._columns, *more], self.size, self.weights)
+
+    def weighted(self, weights: Indices | None) -> "Batch":
+        return Batch(self._columns, self.size, weights)
+
+    def take(self, rows: Indices) -> "Batch":
+        composed: dict[int, Indices] = {}
+        columns: list[Column] = []
+        for column in self._columns:
+            if isinstance(column, _Taken) and column.array is None:
+                if id(column.rows) not in composed:
+                    composed[id(column.rows)] = column.rows[rows]
+                columns.append(_Taken(column.whole, composed[id(column.rows)]))
+            else:
+                columns.append(_Taken(column, rows))
+        return Batch(columns, len(rows), None if self.weights is None else self.weights[rows])
+
+    def filter(self, keep: Mask) -> "Batch":
+        rows = keep.nonzero()[0]
+        return self if len(rows) == self.size else self.take(rows)
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        stop = min(stop, self.size)
+        if start == 0 and stop == self.size:
+            return self
+        if not all(isinstance(column, pa.Array) for column in self._columns):
+            return self.take(np.arange(start, stop))
+        weights = None if self.weights is None else self.weights[start:stop]
+        return Batch([column[start:stop] for column in self.columns()], stop - start, weights)
+
+    def pieces(self, rows: int = BATCH_ROWS) -> Iterator["Batch"]:
+        return (self.slice(start, start + rows) for start in range(0, self.size, rows))
+
+    def compact(self) -> "Batch":
+        """The same rows with every column read, so that they no longer pin a larger batch."""
+        return Batch(self.columns(), self.size, self.weights)
+
+    def expanded(self) -> "Batch":
+        """Each row as often as its weight says, with weights of +1 and -1 only."""
+        if self.weights is None or (np.abs(self.weights) == 1).all():
+            return self
+        repeated = self.take(np.repeat(np.arange(self.size), np.abs(self.weights)))
+        return repeated.weighted(np.sign(repeated.counts()))
+
+    def to_arrow(self, schema: pa.Schema) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(self.columns(), schema=schema)
+
+    def row(self, index: int) -> list[Any]:
+        """One row as Python values, for a message."""
+        return [column[0].as_py() for column in self.slice(index, index + 1).columns()]
+
+
+def _bytes_of(array: pa.Array) -> int:
+    # `nbytes` is exact for a slice but slow, and most columns need no more than their width.
+    fixed = array.type.num_buffers == 2 and not array.type.num_fields
+    return int(8 * len(array) if fixed else array.nbytes)

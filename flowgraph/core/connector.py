@@ -1,0 +1,74 @@
+"""The connector protocol: how rows enter and leave a flow."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from flowgraph.core.batch import Batch
+from flowgraph.core.time import BEGINNING
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """A row that a source could not accept: where it was, why, and what it held."""
+
+    position: str
+    reason: str
+    content: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Rows from one partition of a source, in their order there."""
+
+    batch: Batch
+    locate: Callable[[int], tuple[str, Any]]
+    """The position and original content of row i of the batch, should the flow reject it."""
+    rejected: Sequence[Rejection] = ()
+    partition: str = ""
+    floor: int = BEGINNING
+    """No later row of the whole source has an event time before this, where that can be proved."""
+    progress: float | None = None
+    """The share of a finite source that has been read, from 0 to 1."""
+
+
+class Source:
+    """A source of rows. Making one may look at the data, to learn the columns, but holds nothing
+    open: that is for `read`.
+    """
+
+    schema: pa.Schema
+    """The columns of every chunk, in the types of `flowgraph.core.types`."""
+    finite: bool = True
+    """Whether it ends by itself."""
+
+    def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        """Yield chunks of at most BATCH_ROWS rows: whatever is waiting, never waiting to fill one.
+
+        `time` names the event-time column. Slow work belongs in a thread, or in slices of a
+        millisecond or two. The flow closes the generator when it stops.
+        """
+        raise NotImplementedError
+
+
+class Sink:
+    """A place for the rows of a view. Calls come in order, and never overlap."""
+
+    takes_changes: bool = False
+    """Whether it takes retractions. If not, a view whose rows can change is written once, as its
+    final table."""
+
+    async def open(self, schema: pa.Schema) -> None:
+        """Get ready for rows with these columns. Called before any data flows."""
+
+    async def write(self, batch: Batch) -> None:
+        """Take rows, with weights of +1 or -1. The flow waits for as long as this takes."""
+        raise NotImplementedError
+
+    async def flush(self) -> None:
+        """Pass on what was written. Called at the end of each step that wrote rows."""
+
+    async def close(self, *, complete: bool) -> None:
+        """Let go of everything. `complete` is false after an error or a cancellation."""

@@ -1,0 +1,60 @@
+"""The operator protocol: synchronous logic, with no I/O, that the runtime drives."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from flowgraph.core.batch import Batch
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Rows that an operator had to leave out, and why. They go to `flow.errors`.
+
+    `names` are the rows' column names, where those are not the names of the first input.
+    """
+
+    rows: Batch
+    reason: str
+    names: Sequence[str] | None = None
+
+
+Output = Iterable[Batch | Failure]
+
+
+class State(Protocol):
+    """Something that an operator remembers. The containers are in `flowgraph.core.state`."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+
+class Operator:
+    """Work moves in steps. For each step that reaches an operator, the runtime calls `on_batch`
+    for every piece of it, from whichever input is ready, and then `on_step` once.
+
+    What the two yield within a step must add up to the change in the operator's batch answer.
+    Write them as generators where a result can be large: each piece is sent on before the next
+    is made. They are never called concurrently, but may be called from a worker thread.
+    """
+
+    state: Sequence[State] = ()
+    """All that grows with the data. It counts against the flow's memory budget."""
+
+    def on_batch(self, port: int, batch: Batch) -> Output:
+        """Take a batch, which is never empty, from input number `port`."""
+        raise NotImplementedError
+
+    def on_step(self, watermarks: Sequence[int]) -> Output:
+        """End the step. No later row of input i will have an event time before `watermarks[i]`."""
+        return ()
+
+    def watermark(self, watermarks: Sequence[int]) -> int:
+        """The time before which this operator will emit nothing more. Asked after `on_step`."""
+        return min(watermarks)
+
+    def is_slow(self, rows: int) -> bool:
+        """Whether a call on this many rows belongs in a thread, whatever the size of the state."""
+        return False

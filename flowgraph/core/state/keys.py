@@ -1,0 +1,234 @@
+"""A hash table from keys of any type to slots: small numbers that address NumPy columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from flowgraph.core.arrays import Indices
+from flowgraph.core.batch import Batch
+from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutBytes, OutInts, inline, kernel
+from flowgraph.core.state.encoding import RowCodec, gather_bytes
+
+_FIRST_CAPACITY = 64
+_KEEP_CAPACITY = 8192
+_LOW = 0xFFFFFFFF
+_MIXER = -0x61C8864680B583EB  # The golden ratio in 64 bits.
+_USED, _SPARE, _TEXT_END = range(3)
+
+
+class SlotColumn:
+    """A value for each slot. Read `values` afresh after `intern`, which may replace the array."""
+
+    def __init__(self, dtype: DTypeLike, fill: Any, shape: tuple[int, ...]) -> None:
+        self.fill = fill
+        self.values: NDArray[Any] = np.full(shape, fill, dtype)
+
+    def resize(self, capacity: int) -> None:
+        old = self.values[:capacity]
+        shape = (capacity, *old.shape[1:])
+        # Zeros come from the kernel as they are touched, so spare capacity costs no memory.
+        self.values = np.full(shape, self.fill, old.dtype) if self.fill else np.zeros(shape, old.dtype)
+        self.values[: len(old)] = old
+
+
+class KeyTable:
+    """Keys are rows of the given types, and NULL equals NULL.
+
+    A key keeps its slot until it is freed. A free slot's columns hold their fill values.
+    """
+
+    def __init__(self, types: Sequence[pa.DataType]) -> None:
+        self._codec = RowCodec(types)
+        self._columns: list[SlotColumn] = []
+        self._capacity = _FIRST_CAPACITY
+        self._counters = np.zeros(3, np.int64)
+        # An entry is 32 bits of a key's hash and then its slot + 1. Probing is linear.
+        self._entries = np.zeros(2 * _FIRST_CAPACITY, np.int64)
+        self._text = np.zeros(0, np.uint8)
+        # A slot's words are those of its key, and then where its text starts.
+        self._words = self.column(np.int64, width=self._codec.width + 1)
+        self._tags = self.column(np.int64)  # The slot's entry, or 0 while it is free.
+        self._spare = np.empty(_FIRST_CAPACITY, np.int64)
+
+    def __len__(self) -> int:
+        return int(self._counters[_USED] - self._counters[_SPARE])
+
+    @property
+    def nbytes(self) -> int:
+        columns = sum(column.values.nbytes for column in self._columns)
+        return columns + self._entries.nbytes + self._spare.nbytes + self._text.nbytes
+
+    def column(self, dtype: DTypeLike, fill: Any = 0, width: int | None = None) -> SlotColumn:
+        """Add a column that grows with the table."""
+        shape = (self._capacity,) if width is None else (self._capacity, width)
+        self._columns.append(SlotColumn(dtype, fill, shape))
+        return self._columns[-1]
+
+    def intern(self, keys: Batch) -> Indices:
+        """Each row's slot, which is new for a key that was not there."""
+        return self._look_up(keys, True)
+
+    def find(self, keys: Batch) -> Indices:
+        """Each row's slot, or -1."""
+        return self._look_up(keys, False)
+
+    def keys(self, slots: Indices) -> Batch:
+        words = self._words.values.take(slots, axis=0).T
+        starts = np.ascontiguousarray(words[-1])
+        return Batch(self._codec.decode(words, starts, self._text), len(slots))
+
+    def slots(self) -> Indices:
+        """The slots in use."""
+        return self._tags.values[: self._counters[_USED]].nonzero()[0]
+
+    def free(self, slots: Indices) -> None:
+        """Forget these keys. Each must be there, and be given once."""
+        if not len(slots):
+            return
+        if len(slots) == len(self) and self._capacity > _KEEP_CAPACITY:
+            self._entries = self._entries[:0]
+            self._counters[:] = 0
+            self._text = np.zeros(0, np.uint8)
+            self._resize(0)
+            self._resize(_FIRST_CAPACITY)
+            return
+        _remove(slots, self._entries, self._tags.values, self._spare, self._counters)
+        for column in self._columns[1:]:
+            column.values[slots] = column.fill
+
+    def _look_up(self, keys: Batch, insert: bool) -> Indices:
+        words, offsets, text = self._codec.encode(keys.columns(), keys.size)
+        if insert and len(offsets):
+            self._reserve_text(int(offsets[-1] - offsets[0]))
+        slots, done = _hash(words, offsets, text), 0
+        while True:
+            stored = self._entries, self._words.values, self._tags.values, self._text, self._spare
+            done = _probe(words, offsets, text, slots, done, insert, *stored, self._counters)
+            if done == keys.size:
+                return slots
+            self._resize(self._capacity * (4 if self._capacity < 2**16 else 2))
+
+    def _resize(self, capacity: int) -> None:
+        self._capacity = capacity
+        for column in self._columns:
+            column.resize(capacity)
+        self._spare = np.empty(capacity, np.int64)  # A full table has no spare slot to carry over.
+        self._entries = _rehash(self._entries, np.zeros(2 * capacity, np.int64))
+
+    def _reserve_text(self, size: int) -> None:
+        """Make room for that many more bytes, leaving behind those of freed keys."""
+        if self._counters[_TEXT_END] + size <= len(self._text):
+            return
+        slots, words = self.slots(), self._words.values
+        sizes = sum(words[slots, word] for word in self._codec.text_words)
+        offsets, live = gather_bytes(words[slots, -1], np.asarray(sizes), self._text)
+        words[slots, -1] = offsets[:-1]
+        self._text = np.empty(2 * (len(live) + size) + len(slots), np.uint8)
+        self._text[: len(live)] = live
+        self._counters[_TEXT_END] = len(live)
+
+
+@inline
+def _mix(state: int, word: int) -> int:
+    state = (state ^ word) * _MIXER
+    return state ^ (state >> 32 & _LOW)
+
+
+@kernel
+def _hash(words: IntGrid, offsets: Ints, text: Bytes) -> Indices:
+    hashes = np.zeros(words.shape[1], np.int64)
+    for word in range(words.shape[0]):
+        for row in range(len(hashes)):
+            hashes[row] = _mix(hashes[row], words[word, row])
+    for row in range(len(offsets) - 1):
+        state = hashes[row]
+        for at in range(offsets[row], offsets[row + 1]):
+            state = state * 257 + text[np.uint64(at)]
+        hashes[row] = _mix(state, 0)
+    for row in range(len(hashes)):
+        hashes[row] = hashes[row] * _MIXER >> 32 & _LOW
+    return hashes
+
+
+@kernel
+def _probe(
+    words: IntGrid,
+    offsets: Ints,
+    text: Bytes,
+    slots: OutInts,
+    first: int,
+    insert: bool,
+    entries: OutInts,
+    stored: IntGrid,
+    tags: OutInts,
+    stored_text: OutBytes,
+    spare: OutInts,
+    counters: OutInts,
+) -> int:
+    """Turn the hashes in `slots` into slots, until the table is full. Returns the rows done."""
+    width, mask = words.shape[0], len(entries) - 1
+    for row in range(first, len(slots)):
+        hashed = slots[row]
+        start, size = (offsets[row], offsets[row + 1] - offsets[row]) if len(offsets) else (0, 0)
+        at, slot = hashed & mask, -1
+        while slot < 0 and entries[np.uint64(at)]:
+            entry = entries[np.uint64(at)]
+            if entry >> 32 & _LOW == hashed:
+                slot, differ = (entry & _LOW) - 1, 0
+                for word in range(width):
+                    differ |= stored[np.uint64(slot), word] ^ words[word, np.uint64(row)]
+                for i in range(0 if differ else size):
+                    differ |= stored_text[stored[slot, width] + i] ^ text[start + i]
+                slot = -1 if differ else slot
+            at = (at + 1) & mask
+        if slot < 0 and insert:
+            if counters[_SPARE]:
+                counters[_SPARE] -= 1
+                slot = spare[counters[_SPARE]]
+            elif counters[_USED] < len(tags):
+                slot = counters[_USED]
+                counters[_USED] += 1
+            else:
+                return row
+            entries[at] = tags[slot] = hashed << 32 | slot + 1
+            for word in range(width):
+                stored[slot, word] = words[word, row]
+            stored[slot, width] = counters[_TEXT_END]
+            for i in range(size):
+                stored_text[counters[_TEXT_END] + i] = text[start + i]
+            counters[_TEXT_END] += size
+        slots[row] = slot
+    return len(slots)
+
+
+@kernel
+def _rehash(old: OutInts, entries: OutInts) -> Indices:
+    mask = len(entries) - 1
+    for entry in old:
+        if entry:
+            at = entry >> 32 & mask
+            while entries[at]:
+                at = (at + 1) & mask
+            entries[at] = entry
+    return entries
+
+
+@kernel
+def _remove(slots: Ints, entries: OutInts, tags: OutInts, spare: OutInts, counters: OutInts) -> None:
+    """Later entries of a probe sequence move up into the hole, so there are no tombstones."""
+    mask = len(entries) - 1
+    for slot in slots[::-1]:  # Backwards, so that they are handed out again in the order given.
+        hole = tags[slot] >> 32 & mask
+        while entries[hole] != tags[slot]:
+            hole = (hole + 1) & mask
+        at = (hole + 1) & mask
+        while entries[at]:
+            if (at - (entries[at] >> 32)) & mask >= (at - hole) & mask:
+                entries[hole], hole = entries[at], at
+            at = (at + 1) & mask
+        entries[hole] = 0
+        spare[counters[_SPARE]] = slot
+        counters[_SPARE] += 1

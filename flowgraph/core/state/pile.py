@@ -1,0 +1,86 @@
+"""Rows that wait for the watermark."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowgraph.core.arrays import Indices
+from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.time import END
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    rows: Batch
+    times: Indices
+    nbytes: int
+
+    @staticmethod
+    def of(rows: Batch, times: Indices) -> "_Run":
+        return _Run(rows, times, rows.nbytes + times.nbytes)
+
+    @staticmethod
+    def sorted(runs: list["_Run"]) -> "_Run":
+        rows = Batch.concat([run.rows for run in runs])
+        times = np.concatenate([run.times for run in runs])
+        if (times[1:] < times[:-1]).any():
+            order = times.argsort(kind="stable")
+            rows, times = rows.take(order), times[order]
+        return _Run.of(rows.compact(), times)
+
+    def slice(self, start: int, stop: int) -> "_Run":
+        share = self.nbytes * (stop - start) // len(self.times)
+        return _Run(self.rows.slice(start, stop), self.times[start:stop], share)
+
+
+class Pile:
+    """Hold rows, and give them back in order of time, then of arrival.
+
+    The rows lie in sorted runs. Small runs merge as they pile up, so that a release looks at few.
+    """
+
+    def __init__(self) -> None:
+        self._runs: list[_Run] = []
+        self._rows = 0
+        self.nbytes = 0
+        self.earliest = END
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def add(self, rows: Batch, times: Indices) -> None:
+        if not rows.size:
+            return
+        merging, size = [_Run(rows, times, 0)], rows.size
+        while self._runs and len(self._runs[-1].times) <= size < BATCH_ROWS:
+            merging.insert(0, self._runs.pop())
+            size += len(merging[0].times)
+        self._runs.append(run := _Run.sorted(merging))
+        self._rows += rows.size
+        self.nbytes += run.nbytes - sum(each.nbytes for each in merging)
+        self.earliest = min(self.earliest, int(run.times[0]))
+
+    def release(self, before: int) -> Iterator[tuple[Batch, Indices]]:
+        """Take out the rows earlier than `before`, with their times, in pieces.
+
+        Rows of one time stay in one piece, however many they are.
+        """
+        while self.earliest < before:
+            # Going no further than any run's next stretch keeps a piece, and its sort, small.
+            stretch = max(1024, 4 * BATCH_ROWS // len(self._runs))
+            long = (run.times for run in self._runs if len(run.times) > stretch)
+            until = min([before, *(int(times[stretch]) + 1 for times in long)])
+            due, held = [], []
+            for run in self._runs:
+                cut = int(run.times.searchsorted(until))
+                if cut:
+                    due.append(run.slice(0, cut))
+                if cut < len(run.times):
+                    held.append(run.slice(cut, len(run.times)) if cut else run)
+            self._runs = held
+            self._rows = sum(len(run.times) for run in held)
+            self.nbytes = sum(run.nbytes for run in held)
+            self.earliest = min((int(run.times[0]) for run in held), default=END)
+            piece = due[0] if len(due) == 1 else _Run.sorted(due)
+            yield piece.rows, piece.times

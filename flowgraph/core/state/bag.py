@@ -1,0 +1,146 @@
+"""Rows with counts, found by the group that they belong to."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from flowgraph.core import arrays
+from flowgraph.core.arrays import Indices
+from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.kernel import IntGrid, Ints, kernel
+from flowgraph.core.state.keys import KeyTable, SlotColumn
+from flowgraph.core.types import INTEGER
+
+# The links of a row and of a group. Each holds a slot + 1, so that 0 means none.
+_COUNT, _GROUP, _NEXT, _PREVIOUS = range(4)
+_SIZE, _FIRST = range(2)
+
+
+class Slots(Protocol):
+    """Anything that hands out slots and keeps columns for them."""
+
+    def column(self, dtype: DTypeLike, fill: Any = 0, width: int | None = None) -> SlotColumn: ...
+
+
+class Bag:
+    """Each distinct row of a group has a slot in `table`, for as long as its count is not 0.
+
+    Empty a group before its own slot is freed.
+    """
+
+    def __init__(self, groups: Slots, types: Sequence[pa.DataType]) -> None:
+        self.table = KeyTable([*types, INTEGER])
+        self._width = len(types)
+        self._links = self.table.column(np.int64, width=4)
+        self._groups = groups.column(np.int64, width=2)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def nbytes(self) -> int:
+        return self.table.nbytes
+
+    def place(self, groups: Indices, rows: Batch) -> Indices:
+        """The rows' slots. Each must be given to `change` before the bag is read."""
+        return self.table.intern(rows.beside([arrays.column(groups)]))
+
+    def change(self, slots: Indices, groups: Indices, weights: Indices) -> Indices:
+        """Add to the counts of rows. Returns the slots of those that are gone."""
+        gone = _change(slots, groups, weights, self._links.values, self._groups.values)
+        self.table.free(gone)
+        return gone
+
+    def add(self, groups: Indices, rows: Batch) -> None:
+        self.change(self.place(groups, rows), groups, rows.counts())
+
+    def remove(self, slots: Indices) -> None:
+        self.change(slots, self.groups(slots), -self.counts(slots))
+
+    def sizes(self, groups: Indices) -> Indices:
+        """How many distinct rows each group has."""
+        return self._groups.values[groups, _SIZE]
+
+    def counts(self, slots: Indices) -> Indices:
+        return self._links.values[slots, _COUNT]
+
+    def groups(self, slots: Indices) -> Indices:
+        return self._links.values[slots, _GROUP] - 1
+
+    def members(self, groups: Indices) -> tuple[Indices, Indices]:
+        """For every row of the groups, its group's place in `groups`, and its slot."""
+        return _members(groups, self._links.values, self._groups.values)
+
+    def members_in_pieces(self, groups: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """The same, at most BATCH_ROWS at a time."""
+        totals, start = self.sizes(groups).cumsum(), 0
+        done = 0
+        while len(totals) and done < totals[-1]:
+            stop = max(start + 1, int(totals.searchsorted(done + BATCH_ROWS, "right")))
+            owners, slots = self.members(groups[start:stop])
+            for at in range(0, len(slots), BATCH_ROWS):
+                yield owners[at : at + BATCH_ROWS] + start, slots[at : at + BATCH_ROWS]
+            start, done = stop, totals[stop - 1]
+
+    def rows(self, slots: Indices) -> Batch:
+        """The rows, weighted by their counts."""
+        return self.table.keys(slots).select(range(self._width)).weighted(self.counts(slots))
+
+
+def consolidate(batches: Sequence[Batch]) -> Batch:
+    """Each distinct row once, with the sum of its weights, unless that is 0."""
+    table = KeyTable([column.type for column in batches[0].columns()])
+    totals = table.column(np.int64)
+    for batch in batches:
+        for piece in batch.pieces():
+            slots = table.intern(piece)
+            np.add.at(totals.values, slots, piece.counts())
+    slots = totals.values.nonzero()[0]
+    return table.keys(slots).weighted(totals.values[slots])
+
+
+@kernel
+def _change(slots: Ints, groups: Ints, weights: Ints, links: IntGrid, heads: IntGrid) -> Indices:
+    for i, slot in enumerate(slots):
+        links[slot, _COUNT] += weights[i]
+        if not links[slot, _GROUP]:
+            group = groups[i]
+            first = heads[group, _FIRST]
+            links[slot, _GROUP], links[slot, _NEXT] = group + 1, first
+            if first:
+                links[first - 1, _PREVIOUS] = slot + 1
+            heads[group, _FIRST] = slot + 1
+            heads[group, _SIZE] += 1
+    gone, count = np.empty(len(slots), np.int64), 0
+    for slot in slots:
+        if links[slot, _GROUP] and not links[slot, _COUNT]:
+            group, after, before = links[slot, _GROUP] - 1, links[slot, _NEXT], links[slot, _PREVIOUS]
+            if after:
+                links[after - 1, _PREVIOUS] = before
+            if before:
+                links[before - 1, _NEXT] = after
+            else:
+                heads[group, _FIRST] = after
+            heads[group, _SIZE] -= 1
+            links[slot, _GROUP], gone[count] = 0, slot
+            count += 1
+    return gone[:count]
+
+
+@kernel
+def _members(groups: Ints, links: IntGrid, heads: IntGrid) -> tuple[Indices, Indices]:
+    total = 0
+    for group in groups:
+        total += heads[group, _SIZE]
+    owners, slots, end = np.empty(total, np.int64), np.empty(total, np.int64), 0
+    for owner, group in enumerate(groups):
+        end += heads[group, _SIZE]
+        at, link = end, heads[group, _FIRST]
+        while link:  # The chain starts at the newest row; they are given oldest first.
+            at -= 1
+            owners[at], slots[at] = owner, link - 1
+            link = links[link - 1, _NEXT]
+    return owners, slots

@@ -1,0 +1,36 @@
+"""Finding which slots a batch is the first to touch."""
+
+import numpy as np
+
+from flowgraph.core.arrays import Indices
+from flowgraph.core.kernel import Ints, OutBytes, kernel
+from flowgraph.core.state.bag import Slots
+
+
+class Marks:
+    """A flag for each slot."""
+
+    def __init__(self, slots: Slots) -> None:
+        self._flags = slots.column(np.uint8)
+
+    def mark(self, slots: Indices) -> Indices:
+        """Returns those that were not marked yet, each once."""
+        return _mark(slots, self._flags.values)
+
+    def clear(self, slots: Indices) -> None:
+        self._flags.values[slots] = 0
+
+    def distinct(self, slots: Indices) -> Indices:
+        """Each slot once, for a caller that leaves nothing marked."""
+        self.clear(found := self.mark(slots))
+        return found
+
+
+@kernel
+def _mark(slots: Ints, flags: OutBytes) -> Indices:
+    found, count = np.empty(len(slots), np.int64), 0
+    for slot in slots:
+        if not flags[np.uint64(slot)]:
+            flags[slot], found[count] = 1, slot
+            count += 1
+    return found[:count].copy()

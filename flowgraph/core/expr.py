@@ -1,22 +1,40 @@
 """Typed scalar expressions over the columns of a batch. Equal expressions compare equal."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Failure
+from flowgraph.core.time import format_duration, to_datetime
+
+MAX_DEPTH = 200
+"""How deeply a script or an expression may be nested."""
 
 
 class RowError(ValueError):
-    """An expression has no value for some row of a batch."""
+    """An expression has no value for some rows of a batch.
+
+    `rows` marks rows that fail for this reason. Without it, they are found by halving the batch.
+    """
+
+    def __init__(self, reason: str, rows: Mask | None = None) -> None:
+        super().__init__(reason)
+        self.rows = rows
 
 
 class Expr:
     type: pa.DataType
+    depth = 0
+    size = 1
+    """How many nodes it has."""
 
     @property
     def children(self) -> Sequence["Expr"]:
@@ -39,9 +57,10 @@ class Expr:
         return pa.repeat(value, batch.size) if isinstance(value, pa.Scalar) else value
 
     def walk(self) -> Iterator["Expr"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+        waiting = [self]
+        while waiting:
+            yield (expr := waiting.pop())
+            waiting += reversed(expr.children)
 
     def reads(self) -> set[int]:
         return {each.index for each in self.walk() if isinstance(each, Column)}
@@ -69,7 +88,7 @@ class Column(Expr):
         return self.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Literal(Expr):
     scalar: pa.Scalar
     type: pa.DataType
@@ -81,8 +100,27 @@ class Literal(Expr):
     def value(self, batch: Batch) -> pa.Scalar:
         return self.scalar
 
+    @cached_property
+    def _identity(self) -> tuple[pa.DataType, str]:
+        # By its text, NaN equals itself and -0.0 differs from 0.0.
+        return self.type, repr(self._python())
+
+    def _python(self) -> Any:
+        if pa.types.is_timestamp(self.type) and self.scalar.is_valid:
+            return to_datetime(self.scalar.value).replace(tzinfo=None)
+        return self.scalar.as_py()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
     def __str__(self) -> str:
-        value = self.scalar.as_py()
+        value = self._python()
+        if isinstance(value, timedelta):
+            length = format_duration(abs(self.scalar.value))
+            return f"INTERVAL '{'-' * (self.scalar.value < 0)}{length}'"
         if value is None or isinstance(value, bool):
             return "NULL" if value is None else str(value).lower()
         plain = pa.types.is_nested(self.type) or not isinstance(value, str | bytes)
@@ -90,7 +128,7 @@ class Literal(Expr):
         return str(value) if plain and not pa.types.is_temporal(self.type) else quoted
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call(Expr):
     """A function of its arguments' values. The name and the arguments identify it."""
 
@@ -101,6 +139,37 @@ class Call(Expr):
     fallible: bool = field(default=False, compare=False)
     template: str | None = field(default=None, compare=False)
     """How to show it, as in "{} + {}". The default is name(args)."""
+    depth: int = field(init=False, repr=False)
+    size: int = field(init=False, repr=False)
+    _can_fail: bool = field(init=False, repr=False)
+    _hash: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            depth=1 + max((arg.depth for arg in self.args), default=0),
+            size=1 + sum(arg.size for arg in self.args),
+            _can_fail=self.fallible or any(arg.can_fail for arg in self.args),
+            _hash=hash((self.name, self.args)),
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        pairs: list[tuple[Expr, object]] = [(self, other)]
+        for a, b in pairs:  # A loop, as recursion through == soon fills the stack.
+            if a is b:
+                continue
+            if isinstance(a, Call):
+                if not isinstance(b, Call) or a._head() != b._head():
+                    return False
+                pairs += zip(a.args, b.args, strict=True)
+            elif a != b:
+                return False
+        return True
+
+    def _head(self) -> tuple[object, ...]:
+        return self._hash, self.name, self.type, len(self.args)
 
     @property
     def children(self) -> Sequence[Expr]:
@@ -111,20 +180,23 @@ class Call(Expr):
 
     @property
     def can_fail(self) -> bool:
-        return self.fallible or super().can_fail
+        return self._can_fail
 
     def value(self, batch: Batch) -> pa.Array | pa.Scalar:
         return self.function(*[arg.value(batch) for arg in self.args])
 
     def __str__(self) -> str:
+        shown = []
+        for arg in self.args:
+            bracketed = self.template is not None and _is_infix(arg)
+            shown.append(f"({arg.__str__()})" if bracketed else arg.__str__())
         if self.template is None:
-            return f"{self.name}({', '.join(map(str, self.args))})"
-        return self.template.format(*map(_operand, self.args))
+            return f"{self.name}({', '.join(shown)})"
+        return self.template.format(*shown)
 
 
-def _operand(expr: Expr) -> str:
-    infix = isinstance(expr, Call) and (expr.template or "").startswith("{} ")
-    return f"({expr})" if infix else str(expr)
+def _is_infix(expr: Expr) -> bool:
+    return isinstance(expr, Call) and (expr.template or "").startswith(("{} ", "NOT ", "-"))
 
 
 def compute(exprs: Sequence[Expr], batch: Batch) -> tuple[Batch, Batch, list[Failure]]:
@@ -134,10 +206,10 @@ def compute(exprs: Sequence[Expr], batch: Batch) -> tuple[Batch, Batch, list[Fai
     except (RowError, pa.ArrowInvalid):
         good, failures = np.ones(batch.size, np.bool_), []
         for expr in exprs:
-            rows = good.nonzero()[0]
-            for index, reason in _failing(expr, batch.take(rows), 0):
-                good[rows[index]] = False
-                failures.append(Failure(batch.take(rows[index : index + 1]), reason))
+            shown = ""
+            for rows, reason in failing(expr, batch, good.nonzero()[0]):
+                good[rows], shown = False, shown or textwrap.shorten(str(expr), 300)
+                failures.append(Failure(batch.take(rows), f"{shown}: {reason}"))
         batch = batch.filter(good)
         return batch, _values(exprs, batch), failures
 
@@ -154,15 +226,20 @@ def _values(exprs: Sequence[Expr], batch: Batch) -> Batch:
     return (batch.beside(made) if made else batch).select(picks)
 
 
-def _failing(expr: Expr, batch: Batch, first: int) -> Iterator[tuple[int, str]]:
-    """Halve the batch until each row on which the expression fails stands alone."""
-    try:
-        if batch.size:
-            expr.value(batch)
-    except (RowError, pa.ArrowInvalid) as error:
-        if batch.size == 1:
-            yield first, f"{expr}: {error}"
-            return
-        half = batch.size // 2
-        yield from _failing(expr, batch.slice(0, half), first)
-        yield from _failing(expr, batch.slice(half, batch.size), first + half)
+def failing(expr: Expr, batch: Batch, rows: Indices) -> Iterator[tuple[Indices, str]]:
+    """Those of the given rows on which the expression fails, in groups that share a reason."""
+    waiting = [rows]
+    while waiting:
+        rows = waiting.pop()
+        try:
+            if len(rows):
+                expr.value(batch.take(rows))
+        except (RowError, pa.ArrowInvalid) as error:
+            marked = error.rows if isinstance(error, RowError) else None
+            if len(rows) == 1:
+                yield rows, str(error)
+            elif marked is not None and len(marked) == len(rows) and marked.any():
+                yield rows[marked], str(error)
+                waiting.append(rows[~marked])
+            else:
+                waiting += reversed(np.array_split(rows, 2))

@@ -1,0 +1,1 @@
+"""The SQL front end: from the text of a script to plans."""

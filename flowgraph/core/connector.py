@@ -1,9 +1,11 @@
 """The connector protocol: how rows enter and leave a flow."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from flowgraph.core.batch import Batch
@@ -34,6 +36,23 @@ class Chunk:
     """The share of a finite source that has been read, from 0 to 1."""
 
 
+def chunk_of(
+    batch: Batch,
+    bad: Mapping[int, str],
+    locate: Callable[[int], tuple[str, Any]],
+    *,
+    floor: int = BEGINNING,
+    progress: float | None = None,
+) -> Chunk:
+    """A chunk of the rows that passed a check. `bad` and `locate` count all the rows checked."""
+    if not bad:
+        return Chunk(batch, locate, floor=floor, progress=progress)
+    kept = np.delete(np.arange(batch.size + len(bad)), list(bad))
+    found = ((*locate(row), bad[row]) for row in sorted(bad))
+    rejected = [Rejection(position, reason, content) for position, content, reason in found]
+    return Chunk(batch, lambda row: locate(int(kept[row])), rejected, "", floor, progress)
+
+
 class Source:
     """A source of rows. Making one may look at the data, to learn the columns, but holds nothing
     open: that is for `read`.
@@ -43,6 +62,8 @@ class Source:
     """The columns of every chunk, in the types of `flowgraph.core.types`."""
     finite: bool = True
     """Whether it ends by itself."""
+    notes: Mapping[str, str] = MappingProxyType({})
+    """For each column whose inferred type may surprise, why: to add to an error about its type."""
 
     def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         """Yield chunks of at most BATCH_ROWS rows: whatever is waiting, never waiting to fill one.

@@ -1,0 +1,86 @@
+"""Formats turn bytes into rows and back. They know nothing of where the bytes come from or go."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from types import MappingProxyType
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from flowgraph.connectors.options import Options
+from flowgraph.core.connector import Chunk
+from flowgraph.core.errors import PlanError
+
+FORMATS = {"csv": "csv", "jsonl": "jsonl", "json": "jsonl", "parquet": "parquet"}
+"""Each format's module in this package."""
+EXTENSIONS = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
+
+
+class Part:
+    """One run of bytes that a transport offers, such as a file."""
+
+    name: str
+    size: int = 0
+    is_empty: bool = False
+
+    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
+        """Its bytes from the start, each block with the share read so far. This may block.
+
+        An empty block means that nothing has come yet. With `sample`, only what can be read again.
+        """
+        raise NotImplementedError
+
+    def open(self) -> pa.NativeFile:
+        """The bytes for random access."""
+        raise PlanError(f"{self.name}: this format cannot be read from a pipe. Save it to a file.")
+
+
+class Decoder:
+    notes: Mapping[str, str] = MappingProxyType({})
+    """As `Source.notes`."""
+
+    def inspect(self, parts: Sequence[Part]) -> pa.Schema:
+        """Learn how the parts are laid out, and return the columns. Called once, before `read`."""
+        raise NotImplementedError
+
+    def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
+        """The rows of one part. Parts are read in the order in which `inspect` saw them."""
+        raise NotImplementedError
+
+
+class Encoder:
+    """Called in a thread."""
+
+    readable_early = True
+    """Whether rows can be read before the file is closed."""
+
+    def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
+        raise NotImplementedError
+
+    def write(self, data: pa.RecordBatch) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Write what is left. The stream stays open."""
+
+
+@dataclass(frozen=True)
+class Format:
+    decoder: Callable[[Any, Options], Decoder]
+    """Takes the declared schema or None, and the options."""
+    encoder: Callable[[Options, str], Encoder]
+    """Takes the options, and the extension of the name being written."""
+
+
+def load(name: str) -> Format:
+    format_: Format = import_module(f"{__name__}.{FORMATS[name]}").FORMAT
+    return format_

@@ -1,0 +1,52 @@
+"""Brings loosely typed values in dict rows to their columns' types, where nothing is lost by it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from flowgraph.connectors.formats.survey import BLANKS
+from flowgraph.core.conform import fold
+from flowgraph.core.parse import Spelling, parse
+from flowgraph.core.rows import python_values
+from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, TIME, TIMESTAMP
+
+_PARSED = (BOOLEAN, INTEGER, FLOAT, DATE, TIME, TIMESTAMP)
+
+
+def coerce(rows: Sequence[dict[Any, Any]], schema: pa.Schema, spelling: Spelling) -> None:
+    """Changes the rows in place. What cannot be converted stays, for the row check to refuse."""
+    wanted = {fold(each.name): each.type for each in schema}
+    for key in set().union(*rows):
+        type_ = wanted.get(fold(str(key)))
+        if type_ in _PARSED:
+            _parse([row for row in rows if type(row.get(key)) is str], key, type_, spelling)
+        elif type_ is not None:
+            for row in rows:
+                if type(row.get(key, "")) is not str:
+                    row[key] = _with_text(row[key], type_)
+
+
+def _parse(rows: list[dict[Any, Any]], key: Any, type_: pa.DataType, spelling: Spelling) -> None:
+    if not rows:
+        return
+    text = pa.array([row[key].encode(errors="replace") for row in rows], TEXT)
+    for row, value in zip(rows, python_values(type_)(parse(text, type_, spelling)), strict=True):
+        if value is not None or row[key].strip().lower() in BLANKS:
+            row[key] = value
+
+
+def _with_text(value: Any, type_: pa.DataType) -> Any:
+    """The value with JSON text wherever the type has text."""
+    if type_ == TEXT and value is not None and not isinstance(value, str):
+        plain = msgspec.to_builtins(value, enc_hook=str)
+        return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+    if isinstance(value, list | tuple) and pa.types.is_list(type_):
+        return [_with_text(item, type_.value_type) for item in value]
+    if isinstance(value, Mapping) and pa.types.is_struct(type_):
+        given = {fold(str(key)): item for key, item in value.items()}
+        return {
+            f.name: _with_text(given[fold(f.name)], f.type) for f in type_ if fold(f.name) in given
+        }
+    return value

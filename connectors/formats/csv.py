@@ -1,0 +1,206 @@
+"""CSV, as programs write it and as people save it."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any, BinaryIO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
+from flowgraph.connectors.formats.csv_records import Hints, RecordReader, Records, find_layout
+from flowgraph.connectors.formats.lines import as_utf8, encoding_option, split_lines
+from flowgraph.connectors.formats.survey import Speller, Tally, blanked, choose_type, note_on
+from flowgraph.connectors.options import Options
+from flowgraph.connectors.pacing import ahead
+from flowgraph.connectors.tables import require_columns
+from flowgraph.core.batch import BATCH_ROWS
+from flowgraph.core.conform import fold
+from flowgraph.core.connector import Chunk, chunk_of
+from flowgraph.core.errors import PlanError
+from flowgraph.core.parse import Spelling
+from flowgraph.core.rows import RowReader, python_values
+from flowgraph.core.types import BYTES, INTERVAL, TEXT, TIMESTAMP
+
+BLOCK = 2 << 20
+
+_FORMULA = r"'*(?:[=@\t\r]|[-+].*[^\d\s.,()/+-])"
+"""What a spreadsheet would run. It is written after a ', which reading takes off again."""
+
+
+def _delimiter(options: Options) -> str | None:
+    delimiter = options.text("delimiter")
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    if delimiter is not None and not (
+        len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'
+    ):
+        raise options.error(f"delimiter={delimiter} must be one character, such as ; or tab.")
+    return delimiter
+
+
+class CsvDecoder(Decoder):
+    def __init__(self, spec: Any, options: Options) -> None:
+        self._where, self._encoding = options.where, encoding_option(options)
+        self._speller = Speller(options, decimals=True)
+        self._declared = None if spec is None else RowReader(spec, self._speller.timezone)
+        self._hints = Hints(
+            _delimiter(options),
+            options.flag("header"),
+            options.count("skip", least=0),
+            self._declared.schema.names if self._declared else (),
+        )
+
+    def inspect(self, parts: Sequence[Part]) -> pa.Schema:
+        self._layouts = {}
+        for part in parts:
+            blocks = as_utf8(part.blocks(BLOCK, sample=True), self._encoding)
+            head = next((each for each in split_lines(part.name, blocks) if each.count), None)
+            if head and (layout := find_layout(head, self._hints)):
+                self._layouts[part] = layout
+                if self._declared:
+                    require_columns(self._declared, layout.names, part.name)
+        surveys = {part: self._survey(part) for part in self._layouts}
+        overall = Tally()
+        for tally in (each for own in surveys.values() for each in own.values()):
+            if not tally.is_text:
+                overall.kinds.update({k: n for k, n in tally.kinds.items() if k != "text"})
+                overall.orders.update(tally.orders)
+        self._spellings = {
+            part: self._speller.settle(part.name, own, [overall], self._layouts[part].delimiter)
+            for part, own in surveys.items()
+        }
+        self._reader = self._declared or RowReader(self._infer(surveys), self._speller.timezone)
+        return self._reader.schema
+
+    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
+        if part in self._layouts:
+            async with aclosing(ahead(self._chunks(part))) as chunks:
+                async for chunk in chunks:
+                    if chunk.batch.size or chunk.rejected:
+                        yield chunk
+
+    def _records(self, part: Part, *, sample: bool = False) -> Generator[Records, None, None]:
+        blocks = as_utf8(part.blocks(BLOCK, sample=sample), self._encoding)
+        return RecordReader(self._layouts[part]).read(split_lines(part.name, blocks))
+
+    def _survey(self, part: Part) -> dict[str, Tally]:
+        """The whole file if types are to be learned, and else only until its spelling is clear."""
+        layout = self._layouts[part]
+        names = layout.names
+        if self._declared:
+            typed = [each for each in self._declared.columns if each.kind.arrow != TEXT]
+            wanted = {fold(name) for each in typed for name in (each.name, each.attribute)}
+            names = [name for name in names if fold(name) in wanted]
+        tallies = {name: Tally() for name in names}
+        for records in self._records(part, sample=True):
+            for name, tally in tallies.items():
+                tally.add(records.text.column(name))
+            if self._declared and self._speller.is_settled(tallies, layout.delimiter):
+                break
+        return tallies
+
+    def _infer(self, surveys: dict[Part, dict[str, Tally]]) -> dict[str, pa.DataType]:
+        if not surveys:
+            raise PlanError(f"{self._where} is empty, so its columns are unknown. Declare them.")
+        names: dict[str, str] = {}
+        counts: dict[str, Counter[pa.DataType]] = defaultdict(Counter)
+        words, examples = set(), {}
+        for part, tallies in surveys.items():
+            for written, tally in tallies.items():
+                name = names.setdefault(fold(written), written)
+                counts[name] += tally.types(self._spellings[part].decimal)
+                if tally.is_text:
+                    words.add(name)
+                elif "text" in tally.examples:
+                    examples[name] = tally.examples["text"]
+        types = {
+            name: TEXT if name in words else choose_type(name, each, self._speller.strays)
+            for name, each in counts.items()
+        }
+        self.notes = {}
+        for name, example in examples.items():
+            if types[name] == TEXT and name not in words:
+                self.notes |= note_on(name, counts[name], example)
+        return types
+
+    def _chunks(self, part: Part) -> Generator[Chunk, None, None]:
+        spelling, padded = self._spellings[part], self._layouts[part].padded
+        for records in self._records(part):
+            for start in range(0, max(records.text.num_rows, 1), BATCH_ROWS):
+                text = records.text.slice(start, BATCH_ROWS)
+                if padded or b"'" in records.lines.data:
+                    columns = [_bare(each, padded=padded) for each in text.columns]
+                    text = pa.record_batch(columns, schema=text.schema)
+                batch, bad = self._conform(text, spelling)
+                locate = partial(_locate, records, start)
+                chunk = chunk_of(batch.compact(), bad, locate, progress=records.lines.progress)
+                if records.rejected and not start:
+                    rejected = [*records.rejected, *chunk.rejected]
+                    rejected.sort(key=lambda each: int(each.position.rpartition(":")[2]))
+                    chunk = replace(chunk, rejected=rejected)
+                yield chunk
+
+    def _conform(self, text: pa.RecordBatch, spelling: Spelling) -> Any:
+        batch, bad = self._reader.conform(text, spelling)
+        if not bad:
+            return batch, bad
+        typed = {fold(each.name) for each in self._reader.schema if each.type != TEXT}
+        named = zip(text.schema.names, text.columns, strict=True)
+        columns = [blanked(each) if fold(name) in typed else each for name, each in named]
+        return self._reader.conform(pa.record_batch(columns, schema=text.schema), spelling)
+
+
+def _locate(records: Records, start: int, row: int) -> tuple[str, Any]:
+    return records.locate(start + row)
+
+
+def _bare(text: pa.Array, *, padded: bool) -> pa.Array:
+    if padded:
+        text = pc.utf8_trim_whitespace(text)
+        text = pc.if_else(pc.equal(text, ""), pa.nulls(len(text), TEXT), text)
+    if pc.starts_with(text, "'").true_count:
+        text = pc.replace_substring_regex(text, f"(?s)^'({_FORMULA})", r"\1")
+    return text
+
+
+class CsvEncoder(Encoder):
+    def __init__(self, options: Options, extension: str) -> None:
+        delimiter = _delimiter(options) or ("\t" if extension == ".tsv" else ",")
+        self._options = arrow_csv.WriteOptions(include_header=False, delimiter=delimiter)
+        self._defuse = options.choice("formulas", ("escape", "keep")) != "keep"
+
+    def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
+        self._stream = stream
+        self.write(pa.record_batch([pa.array([name]) for name in schema.names], schema.names))
+
+    def write(self, data: pa.RecordBatch) -> None:
+        cells = pa.record_batch([self._cells(each) for each in data.columns], data.schema.names)
+        encoded = pa.BufferOutputStream()
+        arrow_csv.write_csv(cells, encoded, self._options)
+        self._stream.write(encoded.getvalue())
+
+    def _cells(self, column: pa.Array) -> pa.Array:
+        type_ = column.type
+        if type_ == TEXT and self._defuse:
+            if pc.match_substring_regex(column, r"^['=@\t\r+-]").true_count:
+                return pc.replace_substring_regex(column, f"(?s)^({_FORMULA})", r"'\1")
+        elif type_ == TIMESTAMP:
+            text = column.view(pa.timestamp("us")).cast(TEXT)
+            text = pc.replace_substring(pc.replace_substring(text, " ", "T"), ".000000", "")
+            return pc.binary_join_element_wise(text, "Z", "")
+        elif type_ in (BYTES, INTERVAL) or pa.types.is_nested(type_):
+            return pa.array(map(_as_json, python_values(type_)(column)), TEXT)
+        return column
+
+
+def _as_json(value: Any) -> str | None:
+    plain = msgspec.to_builtins(value)
+    return plain if plain is None or isinstance(plain, str) else msgspec.json.encode(plain).decode()
+
+
+FORMAT = Format(CsvDecoder, CsvEncoder)

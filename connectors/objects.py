@@ -1,0 +1,184 @@
+"""Python objects as sources and sinks: tables, iterables of rows and async functions."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import anyio
+import pyarrow as pa
+
+from flowgraph.connectors.formats.values import ValueSurvey
+from flowgraph.connectors.options import Options
+from flowgraph.connectors.pacing import Turns
+from flowgraph.connectors.tables import ArrowSource
+from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Chunk, Sink, Source, chunk_of
+from flowgraph.core.errors import PlanError
+from flowgraph.core.parse import CAST_ERRORS
+from flowgraph.core.rows import RowReader, RowWriter
+
+SAMPLE_ROWS = 1000
+MOST_WAITING = 8192
+"""How far an iterable is read ahead of the flow."""
+
+
+def object_source(origin: Any, spec: Any, options: Options) -> Source:
+    timezone = options.text("timezone")
+    if "pandas" in sys.modules and isinstance(origin, sys.modules["pandas"].DataFrame):
+        origin = _from_pandas(origin, options)
+    if isinstance(origin, pa.RecordBatch | Mapping):
+        try:
+            origin = pa.table(origin)
+        except (*CAST_ERRORS, TypeError) as error:
+            raise options.error(f"it is not a dict of columns ({error}).") from None
+    if hasattr(origin, "__arrow_c_stream__"):
+        if not isinstance(origin, pa.Table | pa.RecordBatchReader):
+            origin = pa.RecordBatchReader.from_stream(origin)
+        return ArrowSource(origin, spec, timezone, options.where)
+    if isinstance(origin, AsyncIterable):
+        if spec is None:
+            raise options.error("an async iterable needs a schema, such as the class of its rows.")
+        return AsyncRows(origin, RowReader(spec, timezone), finite=bool(options.flag("finite")))
+    if not isinstance(origin, Iterable) or isinstance(origin, bytes):
+        hint = "Call the function, and pass its result. " if callable(origin) else ""
+        raise options.error(
+            f"this is not a source. {hint}A source is a path, a URL, an Arrow table, a DataFrame, "
+            "or an iterable or async iterable of rows."
+        )
+    if spec is None:
+        sample = origin
+        if not isinstance(origin, Sequence):
+            sample = list(islice(rest := iter(origin), SAMPLE_ROWS))
+            origin = chain(sample, rest)
+        spec = _spec_of(sample, options)
+    return Rows(origin, RowReader(spec, timezone))
+
+
+def object_sink(target: Any, options: Options) -> Sink:
+    if not callable(target):
+        raise options.error("this is not a sink. Give a path, a URL or an async function.")
+    return FunctionSink(target)
+
+
+def _from_pandas(frame: Any, options: Options) -> pa.Table:
+    try:
+        named = any(name is not None for name in frame.index.names)
+        return pa.Table.from_pandas(frame, preserve_index=named, nthreads=1)
+    except (*CAST_ERRORS, ValueError) as error:
+        problem = "; ".join(map(str, error.args))
+        raise options.error(f"{problem}. Give each column one name and one type.") from None
+
+
+def _spec_of(rows: Sequence[Any], options: Options) -> Any:
+    if rows and not isinstance(rows[0], Mapping):
+        try:
+            return RowReader(type(rows[0])) and type(rows[0])
+        except PlanError as error:
+            raise options.error(f"its rows do not declare their columns: {error}") from None
+    survey = ValueSurvey(strays=None)
+    for start in range(0, len(rows), SAMPLE_ROWS):
+        survey.add([row for row in rows[start : start + SAMPLE_ROWS] if isinstance(row, Mapping)])
+    if not (types := survey.types()):
+        raise options.error("it has no rows to learn the columns from. Give a schema.")
+    return types
+
+
+def _chunk(reader: RowReader, rows: list[Any], start: int, total: int | None = None) -> Chunk:
+    """`rows` holds each row with its checked copy, or else with the reason for having none."""
+    bad = {place: made for place, (_, made) in enumerate(rows) if type(made) is str}
+    batch = reader.to_batch([made for _, made in rows if type(made) is not str])
+    progress = min(1, (start + len(rows)) / total) if total else None
+    return chunk_of(batch, bad, lambda i: (f"row {start + i + 1}", rows[i][0]), progress=progress)
+
+
+def _checked(reader: RowReader, row: Any) -> tuple[Any, Any]:
+    """Done as each row arrives, since a generator may fill the same object again."""
+    try:
+        return row, reader.check(row)
+    except ValueError as error:
+        return row, str(error)
+
+
+class Rows(Source):
+    """A plain iterable. It runs on the loop, as it may be tied to that thread."""
+
+    def __init__(self, rows: Iterable[Any], reader: RowReader) -> None:
+        self._rows, self._reader, self.schema = rows, reader, reader.schema
+
+    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        total = len(self._rows) if isinstance(self._rows, Sequence) else None
+        turns, start, rows = Turns(), 0, []
+        for row in self._rows:
+            rows.append(_checked(self._reader, row))
+            if len(rows) >= MOST_WAITING or turns.over:
+                yield _chunk(self._reader, rows, start, total)
+                await asyncio.sleep(0)
+                turns, start, rows = Turns(), start + len(rows), []
+        if rows:
+            yield _chunk(self._reader, rows, start, total)
+
+
+class AsyncRows(Source):
+    """An async iterable. A task reads ahead, so that a chunk is whatever has come meanwhile."""
+
+    def __init__(self, rows: AsyncIterable[Any], reader: RowReader, *, finite: bool) -> None:
+        self._rows, self._reader, self.schema, self.finite = rows, reader, reader.schema, finite
+
+    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        waiting: list[Any] = []
+        news, room = asyncio.Event(), asyncio.Event()
+
+        async def pull() -> None:
+            turns, rows = Turns(), aiter(self._rows)
+            try:
+                async for row in rows:
+                    waiting.append(_checked(self._reader, row))
+                    news.set()
+                    if len(waiting) >= MOST_WAITING:
+                        room.clear()
+                        await room.wait()
+                    elif turns.over:
+                        await turns.share()
+            finally:
+                if inspect.isasyncgen(rows):
+                    await rows.aclose()
+
+        puller, start = asyncio.create_task(pull()), 0
+        puller.add_done_callback(lambda _: news.set())
+        try:
+            while waiting or not puller.done():
+                if not waiting:
+                    news.clear()
+                    await news.wait()
+                    continue
+                rows, waiting = waiting, []
+                room.set()
+                yield _chunk(self._reader, rows, start)
+                start += len(rows)
+            puller.result()
+        finally:
+            puller.cancel()
+            with anyio.move_on_after(2, shield=True):
+                await asyncio.gather(puller, return_exceptions=True)
+
+
+class FunctionSink(Sink):
+    """Calls a function with each row, and waits for it."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    async def open(self, schema: pa.Schema) -> None:
+        self._writer = RowWriter(schema)
+
+    async def write(self, batch: Batch) -> None:
+        turns = Turns()
+        for piece in batch.compact().pieces(1024):
+            for row in self._writer.structs(piece):
+                if inspect.isawaitable(result := self._function(row)):
+                    await result
+                if turns.over:
+                    await turns.share()

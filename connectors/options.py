@@ -1,0 +1,51 @@
+"""The options of one source or sink, as text from a URL or as values from Python."""
+
+from collections.abc import Collection, Mapping
+
+from flowgraph.core.errors import PlanError, suggest
+
+FLOW_OPTIONS = ("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle")
+"""What the flow itself takes for every source. Known here only to be suggested."""
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Options:
+    """A connector asks for each option that it knows, and `check` refuses whatever is left."""
+
+    def __init__(self, where: str, given: Mapping[str, object], also: Collection[str] = ()) -> None:
+        self.where = where
+        self._given = {name.lower(): value for name, value in given.items() if value is not None}
+        self._asked: list[str] = []
+        self._also = also
+
+    def text(self, name: str) -> str | None:
+        self._asked.append(name)
+        return str(self._given[name]) if name in self._given else None
+
+    def choice(self, name: str, choices: Collection[str]) -> str | None:
+        value = self.text(name)
+        if value is not None and value.lower() not in choices:
+            raise self.error(f"{name}={value} is unknown. {suggest(value, choices)}")
+        return value and value.lower()
+
+    def flag(self, name: str) -> bool | None:
+        value = self.text(name)
+        if value is not None and value.lower() not in _TRUTH:
+            raise self.error(f"{name}={value} is neither true nor false.")
+        return None if value is None else _TRUTH[value.lower()]
+
+    def count(self, name: str, least: int = 1) -> int | None:
+        value = self.text(name)
+        if value is not None and not (value.isdecimal() and int(value) >= least):
+            raise self.error(f"{name}={value} must be a whole number, {least} or more.")
+        return None if value is None else int(value)
+
+    def check(self) -> None:
+        for name in self._given:
+            if name not in self._asked:
+                known = [*self._asked, *self._also]
+                raise self.error(f"option {name} is unknown here. {suggest(name, known)}")
+
+    def error(self, problem: str) -> PlanError:
+        return PlanError(f"{self.where}: {problem}")

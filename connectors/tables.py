@@ -1,0 +1,126 @@
+"""Arrow tables and streams as sources."""
+
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
+from contextlib import aclosing
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowgraph.connectors.pacing import Turns, ahead
+from flowgraph.core import arrays
+from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.conform import canonical_schema, conform, fold
+from flowgraph.core.connector import Chunk, Source, chunk_of
+from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.rows import RowReader, RowWriter
+from flowgraph.core.time import BEGINNING, END
+from flowgraph.core.types import TIMESTAMP
+
+
+def require_columns(reader: RowReader, found: Sequence[str], where: str) -> None:
+    """Refuse data that lacks a required column, or all of them, rather than reject every row."""
+    present = set(map(fold, found))
+    absent = [c for c in reader.columns if not present & {fold(c.name), fold(c.attribute)}]
+    for column in absent:
+        if len(absent) == len(reader.columns) or not (column.kind.nullable or column.has_default):
+            raise PlanError(
+                f"{where} has no column {column.name}, which the schema declares. "
+                f"{suggest(column.name, found)}"
+            )
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Names without spaces round them. As in DuckDB, blanks are numbered, and repeats get _1."""
+    distinct: dict[str, str] = {}
+    for place, written in enumerate(names):
+        name = base = written.strip() or f"column{place}"
+        repeat = 0
+        while fold(name) in distinct:
+            repeat += 1
+            name = f"{base}_{repeat}"
+        distinct[fold(name)] = name
+    return list(distinct.values())
+
+
+def floors_after(earliest: Sequence[int]) -> list[int]:
+    """From the earliest time of each piece: at i, the earliest of piece i and all that follow."""
+    return [*accumulate(reversed(earliest), min)][::-1] + [BEGINNING]  # noqa: RUF005
+
+
+def arrow_chunk(
+    data: pa.RecordBatch,
+    fitted: tuple[Batch, dict[int, str]],
+    prefix: str,
+    start: int,
+    floor: int = BEGINNING,
+    progress: float | None = None,
+) -> Chunk:
+    def locate(row: int) -> tuple[str, Any]:
+        batch, _ = conform(data.slice(row, 1), plain := canonical_schema(data.schema))
+        try:
+            [content] = RowWriter(plain).dicts(batch)
+        except (ValueError, OverflowError):  # It holds a value that no column type can.
+            content = {name: str(data.column(name)[row : row + 1]) for name in data.schema.names}
+        return f"{prefix}row {start + row + 1}", content
+
+    return chunk_of(*fitted, locate, floor=floor, progress=progress)
+
+
+class ArrowSource(Source):
+    """A table is cut into chunks without a copy. A stream may block, so a thread reads it."""
+
+    def __init__(self, data: Any, spec: Any, timezone: str | None, where: str) -> None:
+        self._data = data
+        self._names = distinct_names(data.schema.names)
+        self._renamed = self._names != data.schema.names
+        fields = (f.with_name(name) for f, name in zip(data.schema, self._names, strict=True))
+        self._reader = RowReader(spec or pa.schema(fields), timezone)
+        require_columns(self._reader, self._names, where)
+        self.schema = self._reader.schema
+
+    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        if not isinstance(self._data, pa.Table):
+            async with aclosing(ahead(self._chunks(self._data))) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            return
+        turns, earliest = Turns(), []
+        pieces = self._data.to_batches(BATCH_ROWS)
+        for piece in pieces:
+            earliest.append(self._earliest(piece, time))
+            await turns.share()
+        made = self._chunks(pieces, floors_after(earliest), self._data.num_rows)
+        if self._data.schema.types == self.schema.types:
+            for chunk in made:
+                yield chunk
+                await turns.share()
+        else:  # Converting takes time.
+            async with aclosing(ahead(made)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    def _chunks(
+        self, pieces: Iterable[pa.RecordBatch], floors: Sequence[int] = (), total: int = 0
+    ) -> Generator[Chunk, None, None]:
+        start = 0
+        for number, piece in enumerate(pieces, 1):
+            for offset in range(0, piece.num_rows, BATCH_ROWS):
+                data = piece.slice(offset, BATCH_ROWS)
+                data = data.rename_columns(self._names) if self._renamed else data
+                stop = start + data.num_rows
+                floor = floors[number] if floors else BEGINNING
+                fitted = self._reader.conform(data)
+                yield arrow_chunk(data, fitted, "", start, floor, stop / total if total else None)
+                start = stop
+
+    def _earliest(self, piece: pa.RecordBatch, time: str | None) -> int:
+        if time not in self._names or piece.schema.field(self._names.index(time)).type != TIMESTAMP:
+            return BEGINNING
+        times = piece.column(self._names.index(time))
+        valid = arrays.validity(times)
+        least = np.min(
+            arrays.values(times), initial=END - 1, where=True if valid is None else valid
+        )
+        return max(int(least), BEGINNING)

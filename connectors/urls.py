@@ -1,0 +1,41 @@
+"""A location and its options, written as one string."""
+
+import os
+import re
+from urllib.parse import unquote
+
+from flowgraph.core.errors import PlanError
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")  # Two letters at least: C: is a drive.
+_OPTIONS = re.compile(r"\?(?=\s*[A-Za-z_][\w.-]*\s*=)")  # Any other ? belongs to a glob.
+_PASSWORD = re.compile(r"(://[^:/@]*:).*@", re.DOTALL)
+_SECRET = re.compile(r"(?i)([?&][\w.-]*(?:pass|pwd|secret|token|key|credential)[\w.-]*=)[^&]*")
+
+
+def parse_url(url: str | os.PathLike[str]) -> tuple[str, dict[str, str]]:
+    """Split a path, a glob, `-` or `scheme://...` from the options after its `?`."""
+    if not isinstance(url, str):
+        return os.fspath(url), {}
+    location, *query = _OPTIONS.split(url, maxsplit=1)
+    options: dict[str, str] = {}
+    for pair in filter(None, "".join(query).split("&")):
+        written, equals, value = pair.partition("=")
+        name = unquote(written).strip().lower()
+        if not equals:
+            raise PlanError(
+                f"{redact(location)}: an option has no value. "
+                "Write options as ?name=value&name=value, and an & within a value as %26."
+            )
+        if name in options:
+            raise PlanError(f"{redact(location)}: option {name} is given twice. Keep one.")
+        options[name] = unquote(value)
+    return location, options
+
+
+def scheme_of(location: str) -> str:
+    return found[1].lower() if (found := _SCHEME.match(location)) else "file"
+
+
+def redact(url: str) -> str:
+    """The URL as it may be shown, without passwords or tokens."""
+    return _PASSWORD.sub(r"\1***@", _SECRET.sub(r"\1***", url))

@@ -1,0 +1,110 @@
+"""Predicates whose signs are exact: floating point where that is sure, else expansions.
+
+An expansion is a sum of floats that do not overlap, smallest first (Shewchuk, 1997). Products must
+not underflow, which holds for coordinates that are zero or further than 1e-60 from it.
+
+Numba's cache does not see that kernels depend on this file: after an edit, delete `__pycache__`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba as nb
+import numpy as np
+
+from flowgraph.core.kernel import FloatGrid, OutFloats
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_SPLITTER = 2.0**27 + 1
+_CANCELLED = 1e-4
+
+
+def helper(function: _Function) -> _Function:
+    """A function that only kernels call. It counts no references, so it can make no array."""
+    return cast(_Function, nb.njit(_nrt=False, **_OPTIONS)(function))
+
+
+def _allocating(function: _Function) -> _Function:
+    return cast(_Function, nb.njit(_nrt=True, **_OPTIONS)(function))
+
+
+@helper
+def _add(terms: OutFloats, count: int, value: float) -> int:
+    """Add to the expansion `terms[:count]`. Returns its new length."""
+    kept = 0
+    for i in range(count):
+        total = value + terms[i]
+        taken = total - value
+        error = (value - (total - taken)) + (terms[i] - taken)
+        value = total
+        if error != 0:
+            terms[kept] = error
+            kept += 1
+    terms[kept] = value
+    return kept + 1
+
+
+@helper
+def _add_product(terms: OutFloats, count: int, a: float, b: float) -> int:
+    a_high, b_high = _SPLITTER * a - (_SPLITTER * a - a), _SPLITTER * b - (_SPLITTER * b - b)
+    a_low, b_low = a - a_high, b - b_high
+    error = a_low * b_low - (a * b - a_high * b_high - a_low * b_high - a_high * b_low)
+    return _add(terms, _add(terms, count, error), a * b)
+
+
+@helper
+def _expand_turn(
+    terms: OutFloats, ax: float, ay: float, bx: float, by: float, px: float, py: float
+) -> int:
+    count = int(np.int64(0))
+    for u, v in ((ax, by), (-ay, bx), (bx, py), (-by, px), (px, ay), (-py, ax)):
+        count = _add_product(terms, count, u, v)
+    return count
+
+
+@helper
+def _total(terms: OutFloats, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += terms[i]
+    return total
+
+
+@_allocating
+def _exact_turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> float:
+    terms = np.empty(12)
+    return _total(terms, _expand_turn(terms, ax, ay, bx, by, px, py))
+
+
+@helper
+def turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> float:
+    """Twice the area of a, b, p: positive if p is left of a -> b. Good to 11 digits."""
+    left, right = (bx - ax) * (py - ay), (by - ay) * (px - ax)
+    if abs(left - right) >= _CANCELLED * abs(left + right):
+        return left - right
+    return _exact_turn(ax, ay, bx, by, px, py)
+
+
+@_allocating
+def meeting_order(
+    points: FloatGrid, one: int, other: int, px: float, py: float, qx: float, qy: float
+) -> float:
+    """Negative if p -> q meets edge `one` before edge `other`, and zero if at the same point.
+
+    An edge runs from a row of `points` to the next. Neither may be parallel to p -> q.
+    """
+    first, second, terms = np.empty(12), np.empty(12), np.empty(4 * 12 * 12)
+    count, sign = int(np.int64(0)), 1.0
+    # An edge is met at the fraction turn(p) / (turn(p) - turn(q)). This cross-multiplies the two.
+    for e, f, factor in ((other, one, 1.0), (one, other, -1.0)):
+        ax, ay, bx, by = points[e, 0], points[e, 1], points[e + 1, 0], points[e + 1, 1]
+        cx, cy, dx, dy = points[f, 0], points[f, 1], points[f + 1, 0], points[f + 1, 1]
+        if turn(ax, ay, bx, by, px, py) < turn(ax, ay, bx, by, qx, qy):
+            sign = -sign
+        length = _expand_turn(second, cx, cy, dx, dy, qx, qy)
+        for i in range(_expand_turn(first, ax, ay, bx, by, px, py)):
+            for j in range(length):
+                count = _add_product(terms, count, factor * first[i], second[j])
+    return sign * _total(terms, count)

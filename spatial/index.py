@@ -1,0 +1,191 @@
+"""Build the index that `tiles` describes, a level of the quadtree at a time.
+
+Every long call here is free of the GIL, or is made in slices.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import h3.api.basic_int as h3
+import numpy as np
+from numpy.typing import NDArray
+
+from flowgraph.core.arrays import Indices
+from flowgraph.core.errors import SchemaError
+from flowgraph.spatial import tiles as layout
+from flowgraph.spatial.coordinates import Degrees, is_on_earth, why_off_earth
+from flowgraph.spatial.shapes import Shapes, border_edges
+from flowgraph.spatial.tiles import (
+    CELL,
+    CHILDREN,
+    COVER,
+    NO_MORE,
+    ORIGIN,
+    ROOT_SHIFT,
+    SHIFT,
+    UNITS,
+    Layout,
+    Numbers,
+)
+
+_TILE_EDGES = 12
+_SQUARES_PER_EDGE = 4
+_COPIES_PER_EDGE = 4
+_SPARE = 2**16
+_SLICE = 4096
+_KM_PER_DEGREE = 111.2
+_CELL_AREAS = np.array([h3.average_hexagon_area(resolution) for resolution in range(16)])
+_WORLD = np.array([180.0, 90.0])
+
+
+@dataclass(frozen=True)
+class CellIndex:
+    layout: Layout
+    cells: Indices
+    """The H3 index of each of the layout's cells. Cell 0 stands for none."""
+    depth: int
+    """No point is in more members than this."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.cells.nbytes + sum(array.nbytes for array in self.layout)
+
+    def locate(self, xs: Degrees, ys: Degrees, border: bool) -> Indices:
+        """Two rows: points, and the members that hold them."""
+        found, parts, done = np.empty(self.depth, np.int64), [], 0
+        while done < len(xs) or not parts:
+            pairs = np.empty((2, len(xs) + self.depth), np.int64)
+            done, size = layout.locate(self.layout, xs, ys, done, border, found, pairs)
+            parts.append(pairs[:, :size])
+            if done < len(xs) and not is_on_earth(xs[done], ys[done]):
+                raise SchemaError(f"point {done}: {why_off_earth(xs[done], ys[done])}")
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def locate_one(self, x: float, y: float, border: bool) -> list[int]:
+        if not is_on_earth(x, y):
+            raise SchemaError(why_off_earth(x, y))
+        found = np.empty(self.depth, np.int64)
+        count = layout.locate_one(self.layout, float(x), float(y), found)
+        return [each >> 2 for each in found[:count].tolist() if border or not each & layout.BORDER]
+
+
+def build_index(shapes: Shapes) -> CellIndex:
+    """Index the regions among `shapes`, which are valid, under their positions."""
+    points, owners, edges = border_edges(shapes)
+    frame, shape = _frame(points)
+    covers = np.full(2 * len(shapes) + 1, NO_MORE, np.uint32)
+    covers[1::2] = np.arange(len(shapes))
+    budget = _COPIES_PER_EDGE * len(edges) + _SPARE
+    level = np.array([[0, 0, 0, 0, len(edges), len(edges)]])
+    levels, cell_ids, held, made = [], [], [], 0
+    for shift in range(ROOT_SHIFT, -1, -1):
+        sizes = level[:, 4] - level[:, 3]
+        # Edges that run side by side never come apart. Past the budget, only corners count.
+        roomy = 2 * (len(edges) + len(level)) + len(covers) < budget
+        crowded = (sizes if roomy else level[:, 5]) > _TILE_EDGES
+        coarse = (sizes > 0) & (roomy and shift > frame[0])
+        centres = (level[:, :2] - ORIGIN + 2.0 ** (shift - 1)) / UNITS
+        on_earth = (np.abs(centres) <= _WORLD + 2.0 ** (shift - 1) / UNITS).all(axis=1)
+        cut = (crowded | coarse) & on_earth & (shift > 0)
+        bordered = ~cut & on_earth & (sizes > 0)
+
+        made += len(level)
+        tiles = np.zeros((len(level), 4), np.uint32)
+        tiles[cut, CHILDREN] = made + 4 * np.arange(cut.sum())
+        tiles[:, CELL], tiles[:, COVER], tiles[:, SHIFT] = bordered, level[:, 2], shift
+        levels.append(tiles)
+        cell_ids.append(_cells_at(centres[bordered], shift))
+        held.append((sizes[bordered], edges[_spread(bordered, sizes)]))
+        budget -= len(held[-1][1])
+        if not cut.any():
+            break
+        level, edges, covers = _split(points, owners, edges, level[cut], shift - 1, covers)
+
+    tiles = np.concatenate(levels)
+    ids = np.concatenate(cell_ids)
+    cells = _distinct(np.append(ids, 0))
+    numbers = cells.searchsorted(ids)
+    tiles[tiles[:, CELL] > 0, CELL] = numbers
+    sizes, edges = (np.concatenate(parts) for parts in zip(*held, strict=True))
+    filed = _distinct(_spread(numbers << 32, sizes) | edges)
+    starts = filed.searchsorted(np.arange(len(cells) + 1) << 32).astype(np.uint32)
+    grid, edges = _grid(tiles, frame, shape), filed.astype(np.uint32)
+    longest_cover = np.diff((covers == NO_MORE).nonzero()[0]).max(initial=0)
+    depth = int(longest_cover + np.diff(starts).max())
+    return CellIndex(
+        Layout(frame, grid, tiles, covers, starts, edges, points, owners), cells, depth
+    )
+
+
+def _frame(points: NDArray[np.float64]) -> tuple[Indices, Indices]:
+    """The finest grid over the points that is in proportion to them, and its columns and rows."""
+    spans = [(each.min(), each.max()) if len(each) else (0, 0) for each in points.T]
+    box = np.floor(np.clip(np.transpose(spans), -_WORLD, _WORLD) * UNITS).astype(np.int64) + ORIGIN
+    shift = 0
+    while (shape := (box[1] >> shift) - (box[0] >> shift) + 1).prod() > (
+        _SQUARES_PER_EDGE * len(points) + _SPARE
+    ):
+        shift += 1
+    return np.array([shift, *box[0] >> shift]), shape
+
+
+def _split(
+    points: NDArray[np.float64],
+    owners: Numbers,
+    edges: Numbers,
+    parents: Indices,
+    shift: int,
+    covers: Numbers,
+) -> tuple[Indices, Numbers, Numbers]:
+    """The parents' children, their edges, and the covers with theirs added."""
+    ends = (covers == NO_MORE).nonzero()[0]
+    covering = ends[ends.searchsorted(parents[:, 2])] - parents[:, 2]
+    sizes = parents[:, 4] - parents[:, 3]
+    # Room for the worst case costs nothing until it is written to.
+    more = np.empty(len(covers) + 4 * (covering + sizes + 1).sum(), np.uint32)
+    more[: len(covers)] = covers
+    children, kept = np.empty((4 * len(parents), 6), np.int64), np.empty(4 * sizes.sum(), np.uint32)
+    found = np.empty((covering + sizes).max(), np.int64)
+    used = layout.split(
+        points, owners, edges, parents, shift, more, len(covers), children, kept, found
+    )
+    return children, kept[: children[-1, 4]], more[:used].copy()
+
+
+def _cells_at(centres: NDArray[np.float64], shift: int) -> Indices:
+    """The H3 cells of tiles, at the resolution at which a cell is one to a few of them."""
+    lon, lat = np.clip(centres, -_WORLD, _WORLD).T
+    areas = (2**shift / UNITS * _KM_PER_DEGREE) ** 2 * np.cos(np.radians(lat))
+    resolutions = np.maximum((-_CELL_AREAS).searchsorted(-areas / 2) - 1, 0)
+    cells = np.empty(len(centres), np.int64)
+    for start in range(0, len(cells), _SLICE):
+        part = slice(start, start + _SLICE)
+        places = lat[part].tolist(), lon[part].tolist(), resolutions[part].tolist()
+        cells[part] = list(map(h3.latlng_to_cell, *places))
+    return cells
+
+
+def _grid(tiles: Numbers, frame: Indices, shape: Indices) -> Numbers:
+    grid = np.zeros((1, 1), np.uint32)
+    children = np.ascontiguousarray(tiles[:, CHILDREN])
+    for finer in range(ROOT_SHIFT - frame[0] - 1, -1, -1):
+        low, high = frame[1:] >> finer, (frame[1:] + shape - 1) >> finer
+        columns, rows = np.arange(low[0], high[0] + 1), np.arange(low[1], high[1] + 1)
+        grid = grid.take((rows >> 1) - (low[1] >> 1), 0).take((columns >> 1) - (low[0] >> 1), 1)
+        quarter = (columns & 1).astype(np.uint8) + 2 * (rows[:, None] & 1).astype(np.uint8)
+        first = children[grid]
+        np.add(first, quarter, out=grid, where=first > 0)
+    return grid
+
+
+def _spread(values: NDArray[Any], counts: Indices) -> NDArray[Any]:
+    """`np.repeat`, which holds the GIL, in slices."""
+    parts = (slice(start, start + _SPARE) for start in range(0, len(values) + 1, _SPARE))
+    return np.concatenate([values[part].repeat(counts[part]) for part in parts])
+
+
+def _distinct(values: Indices) -> Indices:
+    values.sort()
+    is_new = np.ones(len(values), np.bool_)
+    is_new[1:] = values[1:] != values[:-1]
+    return values[is_new]

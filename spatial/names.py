@@ -1,0 +1,15 @@
+"""Names for columns that come together from several tables."""
+
+from collections.abc import Iterable
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A name that was used before, in any letter case, gets _1, _2 and so on."""
+    taken: dict[str, str] = {}
+    for name in names:
+        unique, repeats = name, 0
+        while unique.casefold() in taken:
+            repeats += 1
+            unique = f"{name}_{repeats}"
+        taken[unique.casefold()] = unique
+    return list(taken.values())

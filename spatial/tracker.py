@@ -1,0 +1,212 @@
+"""The operator behind `crossings`."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowgraph.core import arrays
+from flowgraph.core.arrays import Indices
+from flowgraph.core.batch import Batch
+from flowgraph.core.kernel import FloatGrid, IntGrid
+from flowgraph.core.operator import Failure, Operator, Output
+from flowgraph.core.state.encoding import RowCodec
+from flowgraph.core.state.keys import KeyTable
+from flowgraph.core.state.pile import Pile
+from flowgraph.core.time import BEGINNING, END, shift
+from flowgraph.core.types import FLOAT, TEXT, TIMESTAMP
+from flowgraph.spatial import tracks
+from flowgraph.spatial.coordinates import Degrees
+from flowgraph.spatial.crossings import CrossingsSpec
+from flowgraph.spatial.recent import RecentPings
+from flowgraph.spatial.trace import Marks, trace
+
+_PIECE = 16_384
+_SLOW_ROWS = 8192
+_SPARE_PINGS = 2**17
+_EVENT_NAMES = Batch.of([pa.array(tracks.EVENTS, TEXT)])
+
+
+class Crossings(Operator):
+    """Join each key's pings by straight segments, and emit where they pass regions' borders.
+
+    Invariant: for a key and a region, start or enter alternates with exit or lost.
+    State: each key's last ping and the regions it is in, until `max_gap` frees it; and, unless the
+    pings come in order, those that the watermark has not passed.
+    """
+
+    def __init__(self, spec: CrossingsSpec) -> None:
+        self._spec, self._index = spec, spec.regions.index
+        self._regions = Batch.of([spec.regions.ids, *spec.regions.attributes.values()])
+        self._remembered = [spec.key, *spec.carried]
+        self._keys = KeyTable([spec.pings.field(spec.key).type])
+        self._tracks = self._keys.column(np.int64, width=tracks.TRACK_WIDTH)
+        self._places = self._keys.column(np.float64, width=4)
+        self._stays, self._held, self._recent = tracks.Stays(), Pile(), RecentPings()
+        self.state = (self._keys, self._stays, self._held, self._recent)
+        self._marks = Marks(self._index.depth)
+        self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)
+        self._ways = np.empty((2 * _PIECE, 4))
+        # No open track's last ping is older than `_oldest`; `_clock` is how far time is known to be.
+        self._oldest, self._clock = END, BEGINNING
+        self._most_pings = _SPARE_PINGS
+
+    def is_slow(self, rows: int) -> bool:
+        return rows + len(self._held) > _SLOW_ROWS
+
+    def watermark(self, watermarks: Sequence[int]) -> int:
+        if self._spec.max_gap is None:
+            return END if watermarks[0] == END else BEGINNING
+        return max(shift(watermarks[0], -self._spec.max_gap - self._spec.dwell), BEGINNING)
+
+    def on_batch(self, port: int, batch: Batch) -> Output:
+        lon, lat, bad = self._spec.read_positions(batch)
+        if bad:
+            for row, reason in bad:
+                yield Failure(batch.take(np.array([row])), reason)
+            good = np.delete(np.arange(batch.size), [row for row, _ in bad])
+            batch, lon, lat = batch.take(good), lon[good], lat[good]
+        if not batch.size:
+            return
+        times = arrays.values(batch.column(self._spec.time))
+        if self._spec.in_order:
+            yield from self._advance(batch, self._slots(batch), times, lon, lat)
+        else:
+            if self._spec.crs:
+                batch = batch.beside([arrays.column(lon, FLOAT), arrays.column(lat, FLOAT)])
+            self._held.add(batch, times)
+
+    def on_step(self, watermarks: Sequence[int]) -> Output:
+        [watermark] = watermarks
+        for batch, times in self._held.release(watermark):
+            width = len(self._spec.pings)
+            if self._spec.crs:
+                lon, lat = (arrays.values(batch.column(width + axis)) for axis in (0, 1))
+            else:
+                lon, lat, _ = self._spec.read_positions(batch)
+            batch, slots = batch.select(range(width)), self._slots(batch)
+            if (order := self._break_ties(batch, slots, times, lon, lat)) is not None:
+                batch, slots, lon, lat = batch.take(order), slots[order], lon[order], lat[order]
+            yield from self._advance(batch, slots, times, lon, lat)
+        if watermark != END:
+            self._clock = max(self._clock, watermark)
+        if watermark == END or watermark - self._oldest > (self._spec.max_gap or END - BEGINNING):
+            yield from self._end_tracks(watermark)
+
+    def _slots(self, batch: Batch) -> Indices:
+        return self._keys.intern(batch.select([self._spec.key]))
+
+    def _break_ties(
+        self, batch: Batch, slots: Indices, times: Indices, lon: Degrees, lat: Degrees
+    ) -> Indices | None:
+        """An order in which a key's pings of one time go by lon, lat and then the other columns."""
+        tied = np.zeros(batch.size, np.uint8)
+        if not tracks.find_ties(slots, times, self._tracks.values, tied):
+            return None
+        rows = tied.nonzero()[0]
+        keys = [pa.array(each[rows]) for each in (times, slots, lon, lat)]
+        for column in batch.select(self._spec.carried).take(rows).columns():
+            if pa.types.is_nested(column.type):
+                column = RowCodec([column.type]).pack([column], len(column))
+            keys.append(column)
+        table = pa.table(keys, names=list(map(str, range(len(keys)))))
+        by_all = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+        order = np.arange(batch.size)
+        order[rows] = rows[by_all.to_numpy()]
+        return order
+
+    def _advance(
+        self, batch: Batch, slots: Indices, times: Indices, lon: Degrees, lat: Degrees
+    ) -> Output:
+        """Take pings that are in order for each key."""
+        spec = self._spec
+        if len(self._recent) > self._most_pings:
+            self._forget_pings()
+        if spec.max_gap:
+            self._oldest = min(self._oldest, int(times.min()))
+            self._clock = max(self._clock, int(times.max()))
+        first_ping = self._recent.add(batch.select(self._remembered))
+        for start in range(0, batch.size, _PIECE):
+            part, refused = slice(start, start + _PIECE), np.empty(_PIECE, np.uint8)
+            count, refusals = tracks.link(
+                *(slots[part], times[part], lon[part], lat[part]),
+                *(first_ping + start, spec.max_gap or END, spec.max_speed or 0.0),
+                *(self._tracks.values, self._places.values, self._moves, self._ways, refused),
+            )
+            if refusals:
+                yield from self._failures(batch.slice(start, part.stop), refused)
+            yield from self._events(self._moves[:count], self._ways)
+
+    def _failures(self, batch: Batch, refused: np.ndarray) -> Iterator[Failure]:
+        key = self._spec.pings.names[self._spec.key]
+        reasons = {
+            tracks.TOO_FAST: f"the ping is a jump: its {key} would have gone faster than max_speed "
+            f"({self._spec.max_speed or 0:.4g} m/s). If that is real, raise max_speed.",
+            tracks.OUT_OF_ORDER: f"the ping is older than the last of its {key}. "
+            "If pings may come out of order, use lateness instead of in_order_per.",
+        }
+        for code, reason in reasons.items():
+            if (rows := batch.filter(refused[: batch.size] == code)).size:
+                yield Failure(rows, reason)
+
+    def _end_tracks(self, watermark: int) -> Iterator[Batch]:
+        """Free the keys that no ping can join any more. At the end, some were not silent for long."""
+        slots, gap = self._keys.slots(), self._spec.max_gap or END // 2
+        last = self._tracks.values[slots, tracks.LAST_TIME]
+        due = np.full(len(slots), True) if watermark == END else last + gap < watermark
+        self._oldest = int(last[~due].min(initial=END))
+        slots, last = slots[due], last[due]
+        moves = np.empty((len(slots), tracks.MOVE_WIDTH), np.int64)
+        moves[:, tracks.KIND] = np.where(last + gap < self._clock, tracks.LOSE, tracks.FINISH)
+        moves[:, tracks.SLOT], moves[:, tracks.SINCE], moves[:, tracks.UNTIL] = (
+            slots,
+            last,
+            last + gap,
+        )
+        moves[:, tracks.PING] = self._tracks.values[slots, tracks.LAST_PING]
+        yield from self._events(moves, np.tile(self._places.values[slots, :2], 2))
+        self._keys.free(slots)
+        if not len(self._keys):
+            self._forget_pings()
+
+    def _forget_pings(self) -> None:
+        slots, stays = self._keys.slots(), self._stays.table
+        slots = slots[self._tracks.values[slots, tracks.IS_OPEN] != 0]
+        pending = stays[:, tracks.IS_PENDING].nonzero()[0]
+        last = self._tracks.values[slots, tracks.LAST_PING]
+        self._recent.keep(np.concatenate([last, stays[pending, tracks.CROSSING_PING]]))
+        self._tracks.values[slots, tracks.LAST_PING] = np.arange(len(slots))
+        stays[pending, tracks.CROSSING_PING] = len(slots) + np.arange(len(pending))
+        self._most_pings = 2 * len(self._recent) + _SPARE_PINGS
+
+    def _events(self, moves: IntGrid, ways: FloatGrid) -> Iterator[Batch]:
+        first = 0
+        while first < len(moves):
+            marks, stays = self._marks, self._stays
+            scratch = marks.stack, marks.hits, marks.fractions, marks.ints, marks.floats
+            stop, count = trace(self._index.layout, moves, ways, first, *scratch)
+            if stop == first:
+                self._marks = Marks(self._index.depth, 2 * len(marks.ints))
+                continue
+            room = 2 * count + stays.reserve(count)
+            events, spots = np.empty((tracks.EVENT_WIDTH, room), np.int64), np.empty((2, room))
+            size = tracks.follow(
+                *(moves, ways, first, stop, marks.ints[:count], marks.floats, self._spec.dwell),
+                *(self._tracks.values, stays.table, stays.places, events, spots),
+            )
+            if size:
+                yield from self._assemble(events[:, :size].copy(), spots[:, :size].copy()).pieces()
+            first = stop
+
+    def _assemble(self, events: Indices, spots: Degrees) -> Batch:
+        times, kinds, members, numbers = events
+        pings = self._recent.take(numbers)
+        return (
+            Batch([arrays.column(times, TIMESTAMP)], len(times))
+            .beside(pings.select([0]))
+            .beside(_EVENT_NAMES.take(kinds))
+            .beside([arrays.column(spots[0], FLOAT), arrays.column(spots[1], FLOAT)])
+            .beside(self._regions.take(members))
+            .beside(pings.select(range(1, pings.width)))
+        )

@@ -1,0 +1,261 @@
+"""The kernels that remember each key: `link` turns pings into moves, `follow` marks into events."""
+
+import math
+
+import numpy as np
+
+from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes, kernel
+from flowgraph.core.time import SECOND
+from flowgraph.spatial.exact import helper
+from flowgraph.spatial.tiles import BORDER, INSIDE
+from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP
+
+EVENTS = ("start", "enter", "exit", "touch", "lost")
+_START, _ENTER, _EXIT, _TOUCH, _LOST = range(5)
+
+# A move is a STEP, or it opens a track, or ends it: the key is lost, or the data is finished.
+MOVE_WIDTH = 5
+KIND, SLOT, SINCE, UNTIL, PING = range(MOVE_WIDTH)
+OPEN, LOSE, FINISH = range(STEP + 1, STEP + 4)
+
+# A track has its last ping, the first of its stays, and a run of jumps that agree with each other.
+# Its places are the lon and lat of that ping, and of the last jump.
+TRACK_WIDTH = 7
+IS_OPEN, LAST_TIME, LAST_PING, FIRST_STAY, _JUMPS, _JUMP_TIME, _SEEN_AT = range(TRACK_WIDTH)
+_JUMPS_BELIEVED = 3
+
+# A stay is a region that a key is in, or has just crossed the border of.
+# Stay 0 heads the free list, and counts those in use.
+STAY_WIDTH = 6
+NEXT, _REGION, _IS_IN, IS_PENDING, _CROSSED_AT, CROSSING_PING = range(STAY_WIDTH)
+_IN_USE = 1
+
+# An event is its time, kind, member and ping.
+EVENT_WIDTH = 4
+
+TOO_FAST, OUT_OF_ORDER = 1, 2
+_EARTH_RADIUS = 6_371_008.8
+
+
+class Stays:
+    """The stays of all keys, as linked lists, and where each pending crossing was made."""
+
+    def __init__(self) -> None:
+        self.table = np.zeros((1, STAY_WIDTH), np.int64)
+        self.places = np.zeros((1, 2))
+
+    def __len__(self) -> int:
+        return int(self.table[0, _IN_USE])
+
+    @property
+    def nbytes(self) -> int:
+        return self.table.nbytes + self.places.nbytes
+
+    def reserve(self, count: int) -> int:
+        """Make sure that so many are free. Returns how many are in use."""
+        size, in_use = len(self.table), len(self)
+        if size <= in_use + count:
+            added = np.zeros((size + count, STAY_WIDTH), np.int64)
+            added[:, NEXT] = np.arange(size, size + len(added)) + 1
+            added[-1, NEXT], self.table[0, NEXT] = self.table[0, NEXT], size
+            self.table = np.concatenate([self.table, added])
+            self.places = np.concatenate([self.places, np.empty((len(added), 2))])
+        return in_use
+
+
+@kernel
+def find_ties(slots: Ints, times: Ints, tracks: IntGrid, tied: OutBytes) -> bool:
+    """Flag the pings, which are in time order, that share their key and time with another."""
+    found = False
+    for row in range(len(slots)):
+        other = tracks[slots[row], _SEEN_AT]
+        if other < row and times[other] == times[row] and slots[other] == slots[row]:
+            tied[row] = tied[other] = found = True
+        tracks[slots[row], _SEEN_AT] = row
+    return found
+
+
+@helper
+def _speed(ax: float, ay: float, bx: float, by: float, micros: int) -> float:
+    """Metres a second on the sphere. Fixes with one time count as a tick of the clock apart."""
+    north, east = math.sin(math.radians(by - ay) / 2), math.sin(math.radians(bx - ax) / 2)
+    chord = north * north + math.cos(math.radians(ay)) * math.cos(math.radians(by)) * east * east
+    return 2 * _EARTH_RADIUS * math.asin(math.sqrt(min(chord, 1.0))) * SECOND / (micros or SECOND)
+
+
+@kernel
+def link(
+    slots: Ints,
+    times: Ints,
+    xs: Floats,
+    ys: Floats,
+    first_ping: int,
+    max_gap: int,
+    max_speed: float,
+    tracks: IntGrid,
+    places: FloatGrid,
+    moves: IntGrid,
+    ways: FloatGrid,
+    refused: OutBytes,
+) -> tuple[int, int]:
+    """Join each ping to its key's last. Returns the counts of moves and of refused pings."""
+    size = refusals = 0
+    for row in range(len(slots)):
+        slot, time, x, y = slots[row], times[row], xs[row], ys[row]
+        since, px, py = tracks[slot, LAST_TIME], places[slot, 0], places[slot, 1]
+        is_open = tracks[slot, IS_OPEN] != 0
+        broken, refusal = is_open and time - since > max_gap, 0
+        if is_open and time < since:
+            refusal = OUT_OF_ORDER
+        elif (
+            max_speed and is_open and not broken and _speed(px, py, x, y, time - since) > max_speed
+        ):
+            # When jumps keep agreeing with each other, it was the ping before them that was wild.
+            elapsed = abs(time - tracks[slot, _JUMP_TIME])
+            agrees = _speed(places[slot, 2], places[slot, 3], x, y, elapsed) <= max_speed
+            tracks[slot, _JUMPS] = tracks[slot, _JUMPS] + 1 if agrees else 1
+            tracks[slot, _JUMP_TIME], places[slot, 2], places[slot, 3] = time, x, y
+            broken = tracks[slot, _JUMPS] == _JUMPS_BELIEVED
+            refusal = 0 if broken else TOO_FAST
+        refused[row] = refusal
+        if refusal:
+            refusals += 1
+            continue
+        if broken:
+            moves[size, KIND], moves[size, SLOT], moves[size, SINCE] = LOSE, slot, since
+            moves[size, UNTIL] = min(time, since + max_gap)
+            moves[size, PING], ways[size, 2], ways[size, 3] = tracks[slot, LAST_PING], px, py
+            size += 1
+        joined = is_open and not broken
+        moves[size, KIND], moves[size, SLOT] = STEP if joined else OPEN, slot
+        moves[size, SINCE], moves[size, UNTIL] = since if joined else time, time
+        moves[size, PING] = tracks[slot, LAST_PING] = first_ping + row
+        ways[size, 0], ways[size, 1], ways[size, 2], ways[size, 3] = px, py, x, y
+        size += 1
+        tracks[slot, IS_OPEN], tracks[slot, LAST_TIME], tracks[slot, _JUMPS] = 1, time, 0
+        places[slot, 0], places[slot, 1] = x, y
+    return size, refusals
+
+
+@helper
+def _emit(
+    events: IntGrid, spots: FloatGrid, size: int, event: tuple[int, ...], x: float, y: float
+) -> int:
+    for column in range(EVENT_WIDTH):
+        events[column, size] = event[column]
+    spots[0, size], spots[1, size] = x, y
+    return size + 1
+
+
+@helper
+def _drop(tracks: IntGrid, slot: int, stays: IntGrid, before: int, stay: int) -> None:
+    if before:
+        stays[before, NEXT] = stays[stay, NEXT]
+    else:
+        tracks[slot, FIRST_STAY] = stays[stay, NEXT]
+    stays[stay, NEXT], stays[stay, IS_PENDING], stays[0, NEXT] = stays[0, NEXT], 0, stay
+    stays[0, _IN_USE] -= 1
+
+
+@helper
+def _confirm(
+    tracks: IntGrid,
+    slot: int,
+    stays: IntGrid,
+    crossed: FloatGrid,
+    until: int,
+    events: IntGrid,
+    spots: FloatGrid,
+    size: int,
+) -> int:
+    """Emit the key's crossings up to a time. They lie in the order in which they were made."""
+    before, stay = int(np.int64(0)), tracks[slot, FIRST_STAY]
+    while stay:
+        following = stays[stay, NEXT]
+        if stays[stay, IS_PENDING] and stays[stay, _CROSSED_AT] <= until:
+            kind = _EXIT if stays[stay, _IS_IN] else _ENTER
+            event = stays[stay, _CROSSED_AT], kind, stays[stay, _REGION], stays[stay, CROSSING_PING]
+            size = _emit(events, spots, size, event, crossed[stay, 0], crossed[stay, 1])
+            stays[stay, _IS_IN], stays[stay, IS_PENDING] = kind == _ENTER, 0
+        if stays[stay, _IS_IN] or stays[stay, IS_PENDING]:
+            before = stay
+        else:
+            _drop(tracks, slot, stays, before, stay)
+        stay = following
+    return size
+
+
+@kernel
+def follow(
+    moves: IntGrid,
+    ways: FloatGrid,
+    first: int,
+    stop: int,
+    marks: IntGrid,
+    where: FloatGrid,
+    dwell: int,
+    tracks: IntGrid,
+    stays: IntGrid,
+    crossed: FloatGrid,
+    events: IntGrid,
+    spots: FloatGrid,
+) -> int:
+    """Apply the marks of some moves. Returns the count of events, which lie by column.
+
+    It needs a free stay for each mark, and room for two events a mark and one for each stay in use.
+    """
+    size, mark = int(np.int64(0)), 0
+    for move in range(first, stop):
+        kind, slot, ping = moves[move, KIND], moves[move, SLOT], moves[move, PING]
+        since, until = moves[move, SINCE], moves[move, UNTIL]
+        while mark < len(marks) and marks[mark, MOVE] == move:
+            member, side = marks[mark, MEMBER], marks[mark, SIDE]
+            time = since + int(where[mark, FRACTION] * (until - since) + 0.5) * (kind == STEP)
+            x, y = where[mark, LON], where[mark, LAT]
+            mark += 1
+            if kind > OPEN:
+                if side == BORDER and not dwell:
+                    size = _emit(events, spots, size, (time, _TOUCH, member, ping), x, y)
+                continue
+            if dwell:
+                size = _confirm(tracks, slot, stays, crossed, time - dwell, events, spots, size)
+            before, stay = int(np.int64(0)), tracks[slot, FIRST_STAY]
+            while stay and stays[stay, _REGION] != member:
+                before, stay = stay, stays[stay, NEXT]
+            was_in = stay != 0 and stays[stay, _IS_IN] != 0
+            pending = stay != 0 and stays[stay, IS_PENDING] != 0
+            if (side == INSIDE) == (was_in != pending):
+                if kind == STEP and not dwell:
+                    size = _emit(events, spots, size, (time, _TOUCH, member, ping), x, y)
+                continue
+            if stay:
+                _drop(tracks, slot, stays, before, stay)
+            if pending and not was_in:
+                continue
+            stay = stays[0, NEXT]
+            stays[0, NEXT], stays[0, _IN_USE] = stays[stay, NEXT], stays[0, _IN_USE] + 1
+            stays[stay, NEXT], stays[stay, _REGION] = 0, member
+            stays[stay, _IS_IN] = was_in or kind == OPEN
+            stays[stay, IS_PENDING] = kind == STEP and not pending
+            stays[stay, _CROSSED_AT], stays[stay, CROSSING_PING] = time, ping
+            crossed[stay, 0], crossed[stay, 1] = x, y
+            last = tracks[slot, FIRST_STAY]
+            while last and stays[last, NEXT]:
+                last = stays[last, NEXT]
+            if last:
+                stays[last, NEXT] = stay
+            else:
+                tracks[slot, FIRST_STAY] = stay
+            if kind == OPEN:
+                size = _emit(events, spots, size, (time, _START, member, ping), x, y)
+            elif not dwell:
+                size = _confirm(tracks, slot, stays, crossed, time, events, spots, size)
+        if dwell and kind == STEP:
+            size = _confirm(tracks, slot, stays, crossed, until - dwell, events, spots, size)
+        while kind > OPEN and tracks[slot, FIRST_STAY]:
+            stay = tracks[slot, FIRST_STAY]
+            if kind == LOSE and stays[stay, _IS_IN]:
+                event = until, _LOST, stays[stay, _REGION], ping
+                size = _emit(events, spots, size, event, ways[move, 2], ways[move, 3])
+            _drop(tracks, slot, stays, int(np.int64(0)), stay)
+    return size

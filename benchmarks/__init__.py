@@ -1,0 +1,1 @@
+"""flowgraph beside its peers. The method is in docs/benchmarks.md."""

@@ -1,0 +1,34 @@
+"""The `flowgraph` command. A command is a module here with `main(args) -> exit status`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from flowgraph.cli.arguments import parser
+from flowgraph.cli.ending import Interruption, Status
+from flowgraph.cli.text import inert
+from flowgraph.core.errors import FlowgraphError, PlanError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    with Interruption() as interruption:
+        try:
+            status: int = importlib.import_module(f"{__name__}.{args.command}").main(args)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            return interruption.status
+        except (FlowgraphError, OSError) as error:
+            return _report(error)
+    return status
+
+
+def _report(error: Exception) -> Status:
+    if isinstance(error, BrokenPipeError) or isinstance(error.__cause__, BrokenPipeError):
+        # The reader has all that it wants. Python would complain again, flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Status.PIPE_CLOSED
+    lines = [*f"error: {error}".split("\n"), *getattr(error, "__notes__", ())]
+    print(*map(inert, lines), sep="\n", file=sys.stderr)
+    return Status.BAD_USAGE if isinstance(error, PlanError) else Status.FAILED

@@ -253,9 +253,14 @@ def follow(
         if dwell and kind == STEP:
             size = _confirm(tracks, slot, stays, crossed, until - dwell, events, spots, size)
         while kind > OPEN and tracks[slot, FIRST_STAY]:
-            stay = tracks[slot, FIRST_STAY]
+            before, stay = int(np.int64(0)), tracks[slot, FIRST_STAY]
+            other = stay
+            while stays[other, NEXT]:  # Regions are lost in the order of the set.
+                if stays[stays[other, NEXT], _REGION] < stays[stay, _REGION]:
+                    before, stay = other, stays[other, NEXT]
+                other = stays[other, NEXT]
             if kind == LOSE and stays[stay, _IS_IN]:
                 event = until, _LOST, stays[stay, _REGION], ping
                 size = _emit(events, spots, size, event, ways[move, 2], ways[move, 3])
-            _drop(tracks, slot, stays, int(np.int64(0)), stay)
+            _drop(tracks, slot, stays, before, stay)
     return size

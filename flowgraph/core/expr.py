@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flowgraph.core.arrays import Indices, Mask
+from flowgraph.core.arrays import Indices, Mask, column
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Failure
 from flowgraph.core.time import format_duration, to_datetime
+from flowgraph.core.types import BOOLEAN, FLOAT, INTEGER, TEXT
+
+_PLAIN = {bool: BOOLEAN, int: INTEGER, float: FLOAT}
 
 MAX_DEPTH = 200
 """How deeply a script or an expression may be nested."""
@@ -95,7 +98,17 @@ class Literal(Expr):
 
     @staticmethod
     def of(value: Any, type_: pa.DataType) -> "Literal":
-        return Literal(pa.scalar(value, type_), type_)
+        # The usual types avoid pa.scalar, which imports pandas if that is installed.
+        if value is None:
+            array = pa.nulls(1, type_)
+        elif type_ == _PLAIN.get(type(value)):
+            array = column(np.array([value], type(value)), type_)
+        elif type_ == TEXT and isinstance(value, str):
+            offsets = pa.py_buffer(np.array([0, len(data := value.encode())], np.int32))
+            array = pa.Array.from_buffers(TEXT, 1, [None, offsets, pa.py_buffer(data)])
+        else:
+            array = pa.array([value], type_)
+        return Literal(array[0], type_)
 
     def value(self, batch: Batch) -> pa.Scalar:
         return self.scalar

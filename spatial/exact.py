@@ -16,6 +16,9 @@ from flowgraph.core.kernel import FloatGrid, OutFloats
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+ZERO = cast(int, np.int64(0))
+"""Numba would compile a helper once more for a variable that starts as a literal 0."""
+
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _SPLITTER = 2.0**27 + 1
 _CANCELLED = 1e-4
@@ -58,7 +61,7 @@ def _add_product(terms: OutFloats, count: int, a: float, b: float) -> int:
 def _expand_turn(
     terms: OutFloats, ax: float, ay: float, bx: float, by: float, px: float, py: float
 ) -> int:
-    count = int(np.int64(0))
+    count = ZERO
     for u, v in ((ax, by), (-ay, bx), (bx, py), (-by, px), (px, ay), (-py, ax)):
         count = _add_product(terms, count, u, v)
     return count
@@ -96,7 +99,7 @@ def meeting_order(
     An edge runs from a row of `points` to the next. Neither may be parallel to p -> q.
     """
     first, second, terms = np.empty(12), np.empty(12), np.empty(4 * 12 * 12)
-    count, sign = int(np.int64(0)), 1.0
+    count, sign = ZERO, 1.0
     # An edge is met at the fraction turn(p) / (turn(p) - turn(q)). This cross-multiplies the two.
     for e, f, factor in ((other, one, 1.0), (one, other, -1.0)):
         ax, ay, bx, by = points[e, 0], points[e, 1], points[e + 1, 0], points[e + 1, 1]

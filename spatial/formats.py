@@ -55,10 +55,11 @@ def _read_geojson(path: Path) -> Features:
     document = msgspec.json.decode(text, type=_Document)
     if document.type == "Topology":
         raise PlanError(f"{path}: this is TopoJSON. Convert it to GeoJSON.")
-    features = {"FeatureCollection": document.features, "Feature": [document]}.get(
-        document.type, [_Feature(geometry=msgspec.Raw(text))]
-    )
-    shapes = np.empty(len(features), object)
+    features = document.features
+    if document.type != "FeatureCollection":
+        bare = _Feature(geometry=msgspec.Raw(text))
+        features = [document if document.type == "Feature" else bare]
+    shapes = np.empty(len(features), np.object_)
     for number, feature in enumerate(features):
         try:
             if (geometry := msgspec.json.decode(feature.geometry)) is not None:

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -22,6 +23,7 @@ from flowgraph.spatial.shapes import is_region
 
 if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
+    from flowgraph.spatial.locate import Locator
 
 _log = logging.getLogger("flowgraph")
 _NAMED_IN_WARNING = 20
@@ -126,8 +128,14 @@ class GeoSet:
                 self._index = self._index or build_index(self.geometries)
         return self._index
 
+    @cached_property
+    def _locator(self) -> "Locator":
+        from flowgraph.spatial.locate import Locator
+
+        return Locator(self.index)
+
     @overload
-    def locate(self, lon: float, lat: float, *, border: bool = True) -> list[Any]: ...  # type: ignore[overload-overlap]
+    def locate(self, lon: float, lat: float, *, border: bool = True) -> list[Any]: ...
     @overload
     def locate(self, lon: ArrayLike, lat: ArrayLike, *, border: bool = True) -> Matches: ...
     def locate(self, lon: Any, lat: Any, *, border: bool = True) -> list[Any] | Matches:
@@ -136,12 +144,13 @@ class GeoSet:
         A region holds the points of its border, unless `border` is false.
         """
         if isinstance(lon, float | int | np.number):
-            return [self._id_list[each] for each in self.index.locate_one(lon, lat, border)]
+            members = self._locator.one(float(lon), float(lat), border)
+            return [self._id_list[each] for each in members]
         xs, ys = np.ascontiguousarray(lon, np.float64), np.ascontiguousarray(lat, np.float64)
         if xs.ndim != 1 or xs.shape != ys.shape:
             raise ValueError(f"lon and lat must be of one length, not {xs.shape} and {ys.shape}.")
-        points, members = self.index.locate(xs, ys, border)
-        return Matches(points, members, self.ids)
+        pairs = self._locator.many(xs, ys, border)
+        return Matches(pairs[0], pairs[1], self.ids)
 
 
 def _shapes_of(geometries: Iterable[Any] | shapely.Geometry) -> NDArray[np.object_]:

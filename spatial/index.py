@@ -11,9 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowgraph.core.arrays import Indices
-from flowgraph.core.errors import SchemaError
-from flowgraph.spatial import tiles as layout
-from flowgraph.spatial.coordinates import Degrees, is_on_earth, why_off_earth
 from flowgraph.spatial.shapes import Shapes, border_edges
 from flowgraph.spatial.tiles import (
     CELL,
@@ -26,6 +23,7 @@ from flowgraph.spatial.tiles import (
     UNITS,
     Layout,
     Numbers,
+    split,
 )
 
 _TILE_EDGES = 12
@@ -49,24 +47,6 @@ class CellIndex:
     @property
     def nbytes(self) -> int:
         return self.cells.nbytes + sum(array.nbytes for array in self.layout)
-
-    def locate(self, xs: Degrees, ys: Degrees, border: bool) -> Indices:
-        """Two rows: points, and the members that hold them."""
-        found, parts, done = np.empty(self.depth, np.int64), [], 0
-        while done < len(xs) or not parts:
-            pairs = np.empty((2, len(xs) + self.depth), np.int64)
-            done, size = layout.locate(self.layout, xs, ys, done, border, found, pairs)
-            parts.append(pairs[:, :size])
-            if done < len(xs) and not is_on_earth(xs[done], ys[done]):
-                raise SchemaError(f"point {done}: {why_off_earth(xs[done], ys[done])}")
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-
-    def locate_one(self, x: float, y: float, border: bool) -> list[int]:
-        if not is_on_earth(x, y):
-            raise SchemaError(why_off_earth(x, y))
-        found = np.empty(self.depth, np.int64)
-        count = layout.locate_one(self.layout, float(x), float(y), found)
-        return [each >> 2 for each in found[:count].tolist() if border or not each & layout.BORDER]
 
 
 def build_index(shapes: Shapes) -> CellIndex:
@@ -146,9 +126,7 @@ def _split(
     more[: len(covers)] = covers
     children, kept = np.empty((4 * len(parents), 6), np.int64), np.empty(4 * sizes.sum(), np.uint32)
     found = np.empty((covering + sizes).max(), np.int64)
-    used = layout.split(
-        points, owners, edges, parents, shift, more, len(covers), children, kept, found
-    )
+    used = split(points, owners, edges, parents, shift, more, len(covers), children, kept, found)
     return children, kept[: children[-1, 4]], more[:used].copy()
 
 

@@ -1,4 +1,4 @@
-"""Shapely geometries made fit for the index: checked, repaired, and laid across the antimeridian."""
+"""Geometries made fit for the index: checked, repaired, and laid across the antimeridian."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -16,13 +16,13 @@ import numba as nb
 import numpy as np
 from numpy.typing import NDArray
 
-from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, OutInts, kernel
+from flowgraph.core.kernel import FloatGrid, IntGrid, OutInts, kernel
 from flowgraph.spatial.exact import helper, turn
 
 # Tiles are measured in units, a power of two to the degree, so that placing a point is exact.
-UNITS = 2**17
+UNITS = 1 << 17
 ROOT_SHIFT = 28
-ORIGIN = 2 ** (ROOT_SHIFT - 1)
+ORIGIN = 1 << (ROOT_SHIFT - 1)
 
 CHILDREN, CELL, COVER, SHIFT = range(4)
 NO_MORE = 2**32 - 1
@@ -202,29 +202,3 @@ def find(index: Index, x: float, y: float, found: OutInts) -> int:
     way = to_degrees(u >> shift << shift), to_degrees(v >> shift << shift), x, y
     start, stop = int(np.int64(starts[cell])), int(np.int64(starts[cell + 1]))
     return _walk(points, owners, edges, start, stop, covers, cover, way, found)
-
-
-@kernel
-def locate_one(index: Index, x: float, y: float, found: OutInts) -> int:
-    return find(index, x, y, found)
-
-
-@kernel
-def locate(
-    index: Index, xs: Floats, ys: Floats, first: int, border: bool, found: OutInts, pairs: IntGrid
-) -> tuple[int, int]:
-    """Fill the two rows of `pairs` with points and their members, from point `first` on.
-
-    Stops when it is full, or at a point that is not on Earth. Returns that point and the count.
-    """
-    size = 0
-    for point in range(first, len(xs)):
-        if not (abs(xs[point]) <= 180 and abs(ys[point]) <= 90):
-            return point, size
-        count = find(index, xs[point], ys[point], found)
-        if size + count > pairs.shape[1]:
-            return point, size
-        for i in range(count):
-            pairs[0, size], pairs[1, size] = point, found[i] >> 2
-            size += border or not found[i] & BORDER
-    return len(xs), size

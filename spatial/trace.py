@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowgraph.core.kernel import FloatGrid, IntGrid, OutFloats, OutInts, kernel
-from flowgraph.spatial.exact import helper, meeting_order, turn
+from flowgraph.spatial.exact import ZERO, helper, meeting_order, turn
 from flowgraph.spatial.tiles import (
     BORDER,
     CELL,
@@ -28,6 +28,7 @@ FRACTION, LON, LAT = range(3)
 
 _MOST_SQUARES = 16
 _STACK = _MOST_SQUARES + 4 * ROOT_SHIFT
+_BLOCK = 32
 _TOO_CLOSE = 1e-10
 _ALONG = 2.0
 """In place of a fraction, for an edge that lies on the move's own line. It sorts last."""
@@ -183,7 +184,7 @@ def _mark_departures(
     along = count
     while along and fractions[along - 1] == _ALONG:
         along -= 1
-    start, fraction = int(np.int64(0)), 0.0
+    start, fraction = ZERO, 0.0
     while start < along:
         e, stop = hits[start], start + 1
         while stop < along and not _order(
@@ -210,6 +211,26 @@ def _mark_departures(
     return size
 
 
+@helper
+def _find_busy(index: Index, ways: FloatGrid, first: int, stop: int) -> int:
+    """A bit for each move, unless both its ends are in one tile that has no edges.
+
+    With no branch to mispredict, the processor fetches for many moves at once. So this also reads
+    each tile's first edge, which is then in the cache when it is needed.
+    """
+    frame, grid, tiles, _, starts, edges, points, _ = index
+    busy = 0
+    for move in range(first, stop if len(edges) else first):
+        u, v = to_units(ways[move, 0]), to_units(ways[move, 1])
+        apart = (u ^ to_units(ways[move, 2])) | (v ^ to_units(ways[move, 3]))
+        column = min(max((u >> frame[0]) - frame[1], 0), grid.shape[1] - 1)
+        tile = grid[min(max((v >> frame[0]) - frame[2], 0), grid.shape[0] - 1), column]
+        work = tiles[tile, CHILDREN] | tiles[tile, CELL] | apart >> tiles[tile, SHIFT]
+        fetched = points[edges[starts[tiles[tile, CELL]]], 0] == np.inf  # Never.
+        busy |= ((work != 0) | fetched) << (move - first)
+    return busy
+
+
 @kernel
 def trace(
     index: Index,
@@ -228,8 +249,12 @@ def trace(
     mark wherever it leaves a border, at its start too, with the side that it goes to. Any other
     move gets a mark for each member that its end is INSIDE, or on the BORDER of.
     """
-    size = int(np.int64(0))
+    size, busy = ZERO, 0
     for move in range(first, len(moves)):
+        if (move - first) % _BLOCK == 0:
+            busy = _find_busy(index, ways, move, min(move + _BLOCK, len(moves)))
+        if moves[move, 0] == STEP and not busy >> ((move - first) % _BLOCK) & 1:
+            continue
         px, py, qx, qy = ways[move, 0], ways[move, 1], ways[move, 2], ways[move, 3]
         before = size
         if moves[move, 0] != STEP:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
-from flowgraph.core.kernel import FloatGrid, IntGrid
+from flowgraph.core.kernel import FloatGrid, IntGrid, OutBytes
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.state.encoding import RowCodec
 from flowgraph.core.state.keys import KeyTable
@@ -48,7 +48,7 @@ class Crossings(Operator):
         self._marks = Marks(self._index.depth)
         self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)
         self._ways = np.empty((2 * _PIECE, 4))
-        # No open track's last ping is older than `_oldest`; `_clock` is how far time is known to be.
+        # No open track's last ping is older than `_oldest`. Time has reached `_clock`.
         self._oldest, self._clock = END, BEGINNING
         self._most_pings = _SPARE_PINGS
 
@@ -129,16 +129,15 @@ class Crossings(Operator):
         first_ping = self._recent.add(batch.select(self._remembered))
         for start in range(0, batch.size, _PIECE):
             part, refused = slice(start, start + _PIECE), np.empty(_PIECE, np.uint8)
-            count, refusals = tracks.link(
-                *(slots[part], times[part], lon[part], lat[part]),
-                *(first_ping + start, spec.max_gap or END, spec.max_speed or 0.0),
-                *(self._tracks.values, self._places.values, self._moves, self._ways, refused),
-            )
+            pings = slots[part], times[part], lon[part], lat[part], first_ping + start
+            limits = spec.max_gap or END, spec.max_speed or 0.0
+            state = self._tracks.values, self._places.values
+            count, refusals = tracks.link(*pings, *limits, *state, self._moves, self._ways, refused)
             if refusals:
                 yield from self._failures(batch.slice(start, part.stop), refused)
             yield from self._events(self._moves[:count], self._ways)
 
-    def _failures(self, batch: Batch, refused: np.ndarray) -> Iterator[Failure]:
+    def _failures(self, batch: Batch, refused: OutBytes) -> Iterator[Failure]:
         key = self._spec.pings.names[self._spec.key]
         reasons = {
             tracks.TOO_FAST: f"the ping is a jump: its {key} would have gone faster than max_speed "
@@ -151,7 +150,7 @@ class Crossings(Operator):
                 yield Failure(rows, reason)
 
     def _end_tracks(self, watermark: int) -> Iterator[Batch]:
-        """Free the keys that no ping can join any more. At the end, some were not silent for long."""
+        """Free the keys that no ping can join any more. Only those silent for long are lost."""
         slots, gap = self._keys.slots(), self._spec.max_gap or END // 2
         last = self._tracks.values[slots, tracks.LAST_TIME]
         due = np.full(len(slots), True) if watermark == END else last + gap < watermark
@@ -191,10 +190,9 @@ class Crossings(Operator):
                 continue
             room = 2 * count + stays.reserve(count)
             events, spots = np.empty((tracks.EVENT_WIDTH, room), np.int64), np.empty((2, room))
-            size = tracks.follow(
-                *(moves, ways, first, stop, marks.ints[:count], marks.floats, self._spec.dwell),
-                *(self._tracks.values, stays.table, stays.places, events, spots),
-            )
+            marked = moves, ways, first, stop, marks.ints[:count], marks.floats
+            state = self._tracks.values, stays.table, stays.places
+            size = tracks.follow(*marked, self._spec.dwell, *state, events, spots)
             if size:
                 yield from self._assemble(events[:, :size].copy(), spots[:, :size].copy()).pieces()
             first = stop

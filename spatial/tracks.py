@@ -6,7 +6,7 @@ import numpy as np
 
 from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes, kernel
 from flowgraph.core.time import SECOND
-from flowgraph.spatial.exact import helper
+from flowgraph.spatial.exact import ZERO, helper
 from flowgraph.spatial.tiles import BORDER, INSIDE
 from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP
 
@@ -169,7 +169,7 @@ def _confirm(
     size: int,
 ) -> int:
     """Emit the key's crossings up to a time. They lie in the order in which they were made."""
-    before, stay = int(np.int64(0)), tracks[slot, FIRST_STAY]
+    before, stay = ZERO, tracks[slot, FIRST_STAY]
     while stay:
         following = stays[stay, NEXT]
         if stays[stay, IS_PENDING] and stays[stay, _CROSSED_AT] <= until:
@@ -204,7 +204,7 @@ def follow(
 
     It needs a free stay for each mark, and room for two events a mark and one for each stay in use.
     """
-    size, mark = int(np.int64(0)), 0
+    size, mark = ZERO, 0
     for move in range(first, stop):
         kind, slot, ping = moves[move, KIND], moves[move, SLOT], moves[move, PING]
         since, until = moves[move, SINCE], moves[move, UNTIL]
@@ -219,7 +219,7 @@ def follow(
                 continue
             if dwell:
                 size = _confirm(tracks, slot, stays, crossed, time - dwell, events, spots, size)
-            before, stay = int(np.int64(0)), tracks[slot, FIRST_STAY]
+            before, stay = ZERO, tracks[slot, FIRST_STAY]
             while stay and stays[stay, _REGION] != member:
                 before, stay = stay, stays[stay, NEXT]
             was_in = stay != 0 and stays[stay, _IS_IN] != 0
@@ -253,7 +253,7 @@ def follow(
         if dwell and kind == STEP:
             size = _confirm(tracks, slot, stays, crossed, until - dwell, events, spots, size)
         while kind > OPEN and tracks[slot, FIRST_STAY]:
-            before, stay = int(np.int64(0)), tracks[slot, FIRST_STAY]
+            before, stay = ZERO, tracks[slot, FIRST_STAY]
             other = stay
             while stays[other, NEXT]:  # Regions are lost in the order of the set.
                 if stays[stays[other, NEXT], _REGION] < stays[stay, _REGION]:

@@ -47,7 +47,7 @@ def read(batches: object) -> ts[object]:
     with csp.start():
         csp.schedule_alarm(more, timedelta(), True)
     if csp.ticked(more):
-        batch = next(batches, None)
+        batch = next(batches, None)  # type: ignore[call-overload]
         if batch is not None:
             csp.schedule_alarm(more, timedelta(microseconds=1), True)
         csp.output([batch])
@@ -57,7 +57,7 @@ def read(batches: object) -> ts[object]:
 def whole_seconds(batch: ts[object]) -> ts[object]:
     """The rows that are on the road, cut where a second ends."""
     with csp.state():
-        s_held = []
+        s_held = list[pa.Table]()
     if batch[0] is None:
         csp.output(pa.concat_tables(s_held))
         return

@@ -99,6 +99,10 @@ class Batch:
         made = (each if isinstance(each, pa.Array) else each.array for each in self._columns)
         return sum(8 * self.size if each is None else _bytes_of(each) for each in made)
 
+    @property
+    def is_compact(self) -> bool:
+        return all(isinstance(column, pa.Array) for column in self._columns)
+
     def column(self, index: int) -> pa.Array:
         return _read(self._columns[index])
 
@@ -140,7 +144,7 @@ class Batch:
         stop = min(stop, self.size)
         if start == 0 and stop == self.size:
             return self
-        if not all(isinstance(column, pa.Array) for column in self._columns):
+        if not self.is_compact:
             return self.take(np.arange(start, stop))
         weights = None if self.weights is None else self.weights[start:stop]
         return Batch([column[start:stop] for column in self.columns()], stop - start, weights)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
-from flowgraph.core.types import BYTES, FLOAT, NULL, TEXT
+from flowgraph.core.types import BOOLEAN, BYTES, DATE, FLOAT, NULL, TEXT
 
 GREATEST = np.iinfo(np.int64).max
 _LOW = 0xFFFFFFFF
@@ -46,7 +46,7 @@ def to_words(column: pa.Array) -> Indices:
     type_ = column.type
     if type_ == FLOAT:
         floats = arrays.values(column)
-        return flip_floats(np.where(floats == floats, floats + 0.0, np.nan).view(np.int64))
+        return _flip_floats(np.where(floats == floats, floats + 0.0, np.nan).view(np.int64))
     if is_word(type_):
         return arrays.values(column).astype(np.int64, copy=False)
     if pa.types.is_nested(type_) or type_ == NULL:
@@ -58,7 +58,13 @@ def to_words(column: pa.Array) -> Indices:
     return ranks[arrays.buffer(coded.indices, np.int32)]
 
 
-def flip_floats(bits: Indices) -> Indices:
+def from_words(words: Indices, type_: pa.DataType, valid: Mask) -> pa.Array:
+    """The inverse of `to_words`, for types that are words."""
+    narrow = words != 0 if type_ == BOOLEAN else words.astype(np.int32) if type_ == DATE else words
+    return arrays.column(_flip_floats(words) if type_ == FLOAT else narrow, type_, valid)
+
+
+def _flip_floats(bits: Indices) -> Indices:
     """Between the bits of floats and integers in the same order. It is its own inverse."""
     return bits ^ (bits >> 63 & GREATEST)
 

@@ -53,7 +53,14 @@ def parse_duration(value: object, name: str) -> int:
 
 
 def format_duration(length: int) -> str:
-    units = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s"), (MILLISECOND, "ms"), (1, "us"))
+    units = (
+        (DAY, "d"),
+        (HOUR, "h"),
+        (MINUTE, "min"),
+        (SECOND, "s"),
+        (MILLISECOND, "ms"),
+        (1, "us"),
+    )
     return next(f"{length // size} {unit}" for size, unit in units if length % size == 0)
 
 

@@ -127,7 +127,9 @@ def _each_field(source: pa.DataType, target: pa.DataType, strict: bool) -> tuple
     if not all(field.name.casefold() in places for field in target):
         raise PlanError(f"{sql_name(source)} lacks some fields of {sql_name(target)}.")
     picks = [places[field.name.casefold()] for field in target]
-    steps = [_conversion(source[i].type, f.type, strict) for i, f in zip(picks, target, strict=True)]
+    steps = [
+        _conversion(source[i].type, f.type, strict) for i, f in zip(picks, target, strict=True)
+    ]
 
     def convert(array: pa.Array) -> pa.Array:
         fields = array.flatten()

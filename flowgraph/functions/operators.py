@@ -79,7 +79,9 @@ define("xor", _INTEGERS, INTEGER, arrow("bit_wise_xor"))
 define("~", [INTEGER], INTEGER, arrow("bit_wise_not"))
 define("<<", _INTEGERS, INTEGER, vectorised(_shift_left, INTEGER), True)
 define(">>", _INTEGERS, INTEGER, vectorised(lambda a, b: (a >> b) * (b >= 0) * (b < 64), INTEGER))
-define("bit_count", [INTEGER], INTEGER, vectorised(lambda a: np.bitwise_count(a.view("u8")), INTEGER))
+define(
+    "bit_count", [INTEGER], INTEGER, vectorised(lambda a: np.bitwise_count(a.view("u8")), INTEGER)
+)
 
 
 def _by_constant(name: str, a: Expr, b: Expr) -> Expr | None:

@@ -64,7 +64,9 @@ def output_name(node: exp.Expr) -> str:
 
 def _shown(node: exp.Expr) -> str:
     if operator := OPERATORS.get(type(node)):
-        return f"({_shown(node.this)} {operator.replace('_', ' ').upper()} {_shown(node.expression)})"
+        return (
+            f"({_shown(node.this)} {operator.replace('_', ' ').upper()} {_shown(node.expression)})"
+        )
     match node:
         case exp.Paren():
             return _shown(node.this)

@@ -135,7 +135,9 @@ class _Binder:
                 value = cast(self.bind(node.this), BOOLEAN)
                 return call("is_not_distinct_from", value, literal(node.expression.this))
             case exp.Between():
-                return call("between", *self._compared(node.this, node.args["low"], node.args["high"]))
+                return call(
+                    "between", *self._compared(node.this, node.args["low"], node.args["high"])
+                )
             case exp.In() if field := node.args.get("field"):
                 return call("contains", self.bind(field), self.bind(node.this))
             case exp.In() if node.expressions:
@@ -159,7 +161,9 @@ class _Binder:
                 name = "from_timezone" if _is_wall_clock(node.this) else "timezone"
                 return call(name, self.bind(node.args["zone"]), self.bind(node.this))
             case exp.Trim():
-                name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(str(node.args.get("position")), "trim")
+                name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(
+                    str(node.args.get("position")), "trim"
+                )
                 return call(name, *map(self.bind, filter(None, (node.this, node.expression))))
             case exp.Struct() if all(isinstance(e, exp.PropertyEQ) for e in node.expressions):
                 pairs = [(literal(e.name), self.bind(e.expression)) for e in node.expressions]

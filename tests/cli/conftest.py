@@ -13,7 +13,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     Path("people.csv").write_text("name,age\nAda,36\nBo,7\nCy,52\n")
     Path("adults.sql").write_text(
-        "CREATE VIEW adults AS SELECT * FROM people WHERE age >= 18;\nSELECT COUNT(*) AS n FROM adults"
+        "CREATE VIEW adults AS SELECT * FROM people WHERE age >= 18;\n"
+        "SELECT COUNT(*) AS n FROM adults"
     )
     return tmp_path
 

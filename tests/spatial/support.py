@@ -69,7 +69,7 @@ class Run:
 
 
 def lattice_regions(random, scale, origin, count=6, side=8):
-    """Overlapping regions, with holes and parts that touch, whose corners lie on a small lattice."""
+    """Overlapping regions, with holes and parts that touch, and corners on a small lattice."""
     regions = {}
     while len(regions) < count:
         if random.random() < 0.5:
@@ -97,7 +97,9 @@ def mixed_regions(random, lon, lat):
     """From a few metres to a country, all about one place."""
     sizes = [2, 2, 0.5, 0.1, 0.01, 0.001, 0.0003, 0.00003]
     shapes = [
-        star(random, *(random.uniform(-r, r, 2) + (lon, lat)), r, random.choice([5, 40, 300]))
+        star(
+            random, *random.uniform(-r, r, 2) + np.array([lon, lat]), r, random.choice([5, 40, 300])
+        )
         for r in sizes
     ]
     shapes.append(shapes[0].difference(shapes[2]))
@@ -110,7 +112,8 @@ def places_about(random, regions, lon, lat, count):
     picks = random.integers(0, len(corners) - 1, count)
     spread = random.normal(size=(count, 2)).clip(-1, 1) * 10 ** random.uniform(-5, 0.6, (count, 1))
     on_edges = corners[picks] + random.random((count, 1)) * (corners[picks + 1] - corners[picks])
-    kinds = np.array([spread + (lon, lat), spread + (lon, lat), corners[picks], on_edges])
+    around = np.add(spread, (lon, lat))
+    kinds = np.array([around, around, corners[picks], on_edges])
     return kinds[random.integers(0, 4, count), np.arange(count)]
 
 

@@ -81,6 +81,10 @@ def test_a_ping_that_breaks_the_promised_order_is_reported():
     assert [(n, "older than" in reason) for n, reason in run.failures] == [(1, True)]
 
 
+def test_an_empty_set_gives_no_events():
+    assert Run(track((0, 0), (1, 1)), GeoSet()).table.num_rows == 0
+
+
 def test_keys_may_be_text():
     pings = [("x", 0, 0.5, 0.5), ("yy", 1, 1.5, 0.5), ("x", 2, 0.5, 2)]
     events = Run(pings, TOWNS, size=1).events
@@ -184,7 +188,7 @@ def test_columns_come_in_the_documented_order_and_repeats_are_numbered():
     regions = GeoSet(TOWNS.values(), attributes={"code": [7, 8], "Note": ["a", "b"]}, id="code")
     pings = pa.schema({"Latitude": FLOAT, "note": TEXT, "at": TIMESTAMP, "lng": FLOAT, "id": TEXT})
     spec = plan_crossings(pings, 2, 4, regions, False, {})
-    assert spec.schema.names == "at id event lon lat region_id code Note note_1".split(" ")
+    assert " ".join(spec.schema.names) == "at id event lon lat region_id code Note note_1"
     assert spec.position == (3, 0)
     assert len({spec, plan_crossings(pings, 2, 4, regions, False, {})}) == 1
     assert spec.describe().startswith("lng, Latitude per id, against 2 regions")

@@ -117,7 +117,7 @@ def test_one_of_several_layers_must_be_chosen(frame, tmp_path):
     path = save(frame, tmp_path / "t.gpkg", layer="towns")
     save(frame[:1], path, layer="depots")
     assert len(GeoSet.read(path, layer="depots")) == 1
-    with pytest.raises(PlanError, match="layer=. Choose from: towns, depots"):
+    with pytest.raises(PlanError, match=r"layer=\. Choose from: towns, depots"):
         GeoSet.read(path)
 
 

@@ -117,7 +117,11 @@ def _change(slots: Ints, groups: Ints, weights: Ints, links: IntGrid, heads: Int
     gone, count = np.empty(len(slots), np.int64), 0
     for slot in slots:
         if links[slot, _GROUP] and not links[slot, _COUNT]:
-            group, after, before = links[slot, _GROUP] - 1, links[slot, _NEXT], links[slot, _PREVIOUS]
+            group, after, before = (
+                links[slot, _GROUP] - 1,
+                links[slot, _NEXT],
+                links[slot, _PREVIOUS],
+            )
             if after:
                 links[after - 1, _PREVIOUS] = before
             if before:

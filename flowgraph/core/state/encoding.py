@@ -72,7 +72,9 @@ class RowCodec:
                 columns.append(pa.nulls(len(word)))
             else:
                 narrow = word.astype(np.int32) if type_ == DATE else word
-                columns.append(arrays.column(narrow != 0 if type_ == BOOLEAN else narrow, type_, valid))
+                columns.append(
+                    arrays.column(narrow != 0 if type_ == BOOLEAN else narrow, type_, valid)
+                )
         return columns
 
     def pack(self, columns: Sequence[pa.Array], size: int) -> pa.Array:

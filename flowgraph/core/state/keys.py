@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutBytes, OutInts, inline, kernel
 from flowgraph.core.state.encoding import RowCodec, gather_bytes
+from flowgraph.core.types import INTEGER
 
 _FIRST_CAPACITY = 64
 _KEEP_CAPACITY = 8192
@@ -30,7 +32,9 @@ class SlotColumn:
         old = self.values[:capacity]
         shape = (capacity, *old.shape[1:])
         # Zeros come from the kernel as they are touched, so spare capacity costs no memory.
-        self.values = np.full(shape, self.fill, old.dtype) if self.fill else np.zeros(shape, old.dtype)
+        self.values = (
+            np.full(shape, self.fill, old.dtype) if self.fill else np.zeros(shape, old.dtype)
+        )
         self.values[: len(old)] = old
 
 
@@ -131,6 +135,30 @@ class KeyTable:
         self._counters[_TEXT_END] = len(live)
 
 
+def number_groups(keys: Batch) -> Indices:
+    """A number for each row's key: 0, 1, 2, ... in order of first appearance."""
+    columns = keys.columns()
+    if len(columns) == 1 and columns[0].type == INTEGER and not columns[0].null_count:
+        numbers = _number_runs(arrays.values(columns[0]))
+        if len(numbers) == keys.size:
+            return numbers
+    return KeyTable([column.type for column in columns]).intern(keys)
+
+
+@kernel
+def _number_runs(words: Ints) -> Indices:
+    """Sorted keys, such as most times, need no hashing. Stops at the first that is out of order."""
+    numbers, number = np.empty(len(words), np.int64), 0
+    numbers[:1] = 0
+    for row in range(1, len(words)):
+        if words[row] != words[row - 1]:
+            if words[row] < words[row - 1]:
+                return numbers[:row]
+            number += 1
+        numbers[row] = number
+    return numbers
+
+
 @inline
 def _mix(state: int, word: int) -> int:
     state = (state ^ word) * _MIXER
@@ -217,7 +245,9 @@ def _rehash(old: OutInts, entries: OutInts) -> Indices:
 
 
 @kernel
-def _remove(slots: Ints, entries: OutInts, tags: OutInts, spare: OutInts, counters: OutInts) -> None:
+def _remove(
+    slots: Ints, entries: OutInts, tags: OutInts, spare: OutInts, counters: OutInts
+) -> None:
     """Later entries of a probe sequence move up into the hole, so there are no tombstones."""
     mask = len(entries) - 1
     for slot in slots[::-1]:  # Backwards, so that they are handed out again in the order given.

@@ -15,6 +15,10 @@ class Marks:
 
     def mark(self, slots: Indices) -> Indices:
         """Returns those that were not marked yet, each once."""
+        return slots[self.first_rows(slots)]
+
+    def first_rows(self, slots: Indices) -> Indices:
+        """The same, but returns where in `slots` each of them first is."""
         return _mark(slots, self._flags.values)
 
     def clear(self, slots: Indices) -> None:
@@ -29,8 +33,8 @@ class Marks:
 @kernel
 def _mark(slots: Ints, flags: OutBytes) -> Indices:
     found, count = np.empty(len(slots), np.int64), 0
-    for slot in slots:
-        if not flags[np.uint64(slot)]:
-            flags[slot], found[count] = 1, slot
+    for row in range(len(slots)):
+        if not flags[np.uint64(slots[row])]:
+            flags[slots[row]], found[count] = 1, row
             count += 1
-    return found[:count].copy()
+    return found[:count]

@@ -1,0 +1,1 @@
+"""What users call: flows, their inputs and their views."""

@@ -1,0 +1,101 @@
+"""The shared graph, for people and for tools."""
+
+import json
+import re
+from typing import Any
+
+from flowgraph.core.errors import PlanError, suggest
+from flowgraph.plan.graph import Graph, Query
+from flowgraph.plan.node import Node, listed, walk
+from flowgraph.plan.rowwise import Scan
+
+Described = dict[str, Any]
+
+
+def explain(graph: Graph, format: str) -> str:
+    writers = {"text": _text, "mermaid": _mermaid, "json": _json}
+    if format not in writers:
+        raise PlanError(f"explain has no format {format}. {suggest(format, writers)}")
+    return writers[format](_describe(graph))
+
+
+def _describe(graph: Graph) -> list[Described]:
+    """An entry for each operator, with each view right after the operator that it shows."""
+    ids: dict[Node, int] = {}
+    entries: list[Described] = []
+    views: dict[Node, list[Query]] = {}
+    for query, node in graph.ends.items():
+        views.setdefault(node, []).append(query)
+
+    def add(kind: str, detail: str, edges: list[tuple[Node, str]], **more: Any) -> int:
+        inputs, labels = [ids[node] for node, _ in edges], [label for _, label in edges]
+        entry = {"id": len(entries) + 1, "kind": kind, "detail": detail, "inputs": inputs}
+        entries.append(entry | {"edges": labels} | more)
+        return len(entries)
+
+    for node in graph.nodes:
+        edges = [(each, node.edge(port)) for port, each in enumerate(node.inputs)]
+        ids[node] = add(node.kind, node.detail, edges, unbounded=_unbounded(node, graph))
+        for query in views.get(node, ()):
+            shown = [(node, listed(query.names))]
+            add("view", query.name, shown, emits=_emits(query, graph), notes=list(query.notes))
+    return entries
+
+
+def _unclocked(node: Node) -> list[str]:
+    """The finite sources under a node that may lie in any order, and so are read to their end."""
+    origins = (each.origin for each in walk([node], by_clock=True) if isinstance(each, Scan))
+    return [each.name for each in origins if each.finite and each.lateness is None]
+
+
+def _unbounded(node: Node, graph: Graph) -> bool:
+    return node.unbounded or bool(node.waits_for and _unclocked(node))
+
+
+def _emits(query: Query, graph: Graph) -> str:
+    waiting = [each for each in walk([graph.ends[query]], by_clock=True) if each.waits_for]
+    if not waiting:
+        return "at once" if query.grows else "at every change, revising earlier rows"
+    when = f"when its {waiting[-1].waits_for} is complete"
+    if files := _unclocked(waiting[-1]):
+        when += f" (at the latest at the end of {listed(files)}, which has no lateness)"
+    return when if query.grows else f"{when}, revising earlier rows"
+
+
+def _json(entries: list[Described]) -> str:
+    return json.dumps({"nodes": entries}, indent=2, ensure_ascii=False)
+
+
+def _title(entry: Described) -> str:
+    return f"{entry['kind']} {entry['detail']}".strip() + " [unbounded state]" * bool(
+        entry.get("unbounded")
+    )
+
+
+def _text(entries: list[Described]) -> str:
+    lines = []
+    for entry in entries:
+        lines.append(f"#{entry['id']:<3} {_title(entry)}")
+        edges = zip(entry["inputs"], entry["edges"], strict=True)
+        below = [
+            f"<- #{source}" + f" ({label})" * (label not in ("", entry["detail"]))
+            for source, label in edges
+        ]
+        below += [f"emits {entry['emits']}"] if "emits" in entry else []
+        below += [f"note: {note}" for note in entry.get("notes", ())]
+        lines += [f"       {line}" for line in below]
+    return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)
+
+
+def _mermaid(entries: list[Described]) -> str:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r"[^\w ,.:=*+/()'!\[\]-]", lambda m: f"#{ord(m[0])};", text) + '"'
+
+    lines = ["flowchart TD"]
+    for entry in entries:
+        shape = {"source": "[({})]", "view": "([{}])"}.get(entry["kind"], "[{}]")
+        lines.append(f"  n{entry['id']}{shape.format(quoted(_title(entry)))}")
+        for source, label in zip(entry["inputs"], entry["edges"], strict=True):
+            arrow = f"-->|{quoted(label)}|" if label else "-->"
+            lines.append(f"  n{source} {arrow} n{entry['id']}")
+    return "\n".join(lines)

@@ -1,0 +1,70 @@
+"""From the plan's nodes to operators. Each is imported, and so compiled, only if it is used."""
+
+from importlib import import_module
+from typing import Any
+
+from flowgraph.core.operator import Operator
+from flowgraph.core.windows import Hopping, Sessions, Tumbling
+from flowgraph.plan import joining, keyed, rowwise
+from flowgraph.plan.node import Node
+
+
+def build(node: Node) -> Operator:
+    """Slow the first time: call it in a thread."""
+    first = node.inputs[0]
+    types, retracts = first.schema.types, not first.grows
+    match node:
+        case rowwise.Filter(conditions=[condition]):
+            return _make("filter", condition)
+        case rowwise.Project():
+            return _make("project", node.exprs)
+        case rowwise.Union():
+            return _make("union")
+        case rowwise.Unnest():
+            return _make("unnest", node.items)
+        case rowwise.Repeat():
+            return _make("repeat", node.count)
+        case rowwise.Upsert():
+            return _make("upsert", types, node.key)
+        case keyed.Aggregate(window=None):
+            return _make("aggregate", node.keys, node.calls, retracts)
+        case keyed.Aggregate(window=Tumbling() as window) if node.time:
+            return _make(
+                "window_aggregate", window, (window.start(node.time), *node.keys), node.calls
+            )
+        case keyed.Aggregate(window=Hopping()):
+            return _make("hop_aggregate", node.window, node.time, node.keys, node.calls)
+        case keyed.Aggregate(window=Sessions(gap)):
+            return _make("session_aggregate", gap, node.time, node.keys, node.calls)
+        case keyed.Top(window=None):
+            return _make("top", types, node.cut, retracts)
+        case keyed.Top():
+            return _make("window_top", node.time, node.window, node.cut)
+        case keyed.Hold():
+            return _make("hold", node.time, node.window)
+        case keyed.Assign(window=Hopping()):
+            return _make("hop", node.time, node.window)
+        case keyed.Assign():
+            return _make("count_rows", node.time, node.window)
+        case keyed.Over(along_time=True):
+            return _make("running", types, node.partition, node.order, node.analytics, node.at_once)
+        case keyed.Over(window=None):
+            return _make("over", types, node.partition, node.order, node.analytics, node.finite)
+        case keyed.Over():
+            return _make(
+                "window_over", node.time, node.window, node.partition, node.order, node.analytics
+            )
+        case joining.Join():
+            table_ends = node.match.table is not None and node.inputs[node.match.table].finite
+            return _make("join", first.schema, node.inputs[1].schema, node.match, table_ends)
+        case joining.AsOf():
+            return _make("as_of", first.schema, node.inputs[1].schema, node.nearest)
+        case joining.Crossings():
+            return node.spec.operator()
+    raise NotImplementedError(f"no operator for {node.kind}")
+
+
+def _make(file: str, *arguments: Any) -> Operator:
+    module = import_module(f"flowgraph.operators.{file}")
+    operator: Operator = getattr(module, file.title().replace("_", ""))(*arguments)
+    return operator

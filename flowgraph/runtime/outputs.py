@@ -1,0 +1,136 @@
+"""The tasks at the ends of the graph: one for each view, and one for each sink."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from typing import Protocol
+from weakref import WeakSet
+
+import pyarrow as pa
+
+from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Sink
+from flowgraph.core.threads import in_thread
+from flowgraph.runtime.channel import Outlet
+from flowgraph.runtime.content import Log, Table, consolidated
+from flowgraph.runtime.memory import Budget
+from flowgraph.runtime.sequencer import Step
+from flowgraph.runtime.station import Station
+
+_MANY_ROWS = 8192
+
+
+class Listener(Protocol):
+    def deliver(self, change: Batch) -> None: ...
+
+    def end(self, error: BaseException | None) -> None: ...
+
+
+class Published:
+    """A view as its readers see it."""
+
+    def __init__(self, name: str, schema: pa.Schema, content: Log | Table) -> None:
+        self.name, self.schema, self.content = name, schema, content
+        self.listeners: WeakSet[Listener] = WeakSet()
+
+    def visible(self, batch: Batch) -> Batch:
+        return batch if batch.width == len(self.schema) else batch.select(range(len(self.schema)))
+
+    def net(self, batches: Sequence[Batch]) -> Batch:
+        """What a step's batches change, in rows of weight +1 and -1."""
+        return consolidated([self.visible(batch) for batch in batches]).expanded()
+
+    def commit(self, batches: Sequence[Batch], skipped: int, change: Batch | None) -> None:
+        if skipped and isinstance(self.content, Log):
+            self.content.skip(skipped)
+        elif self.listeners and (change := change or self.net(batches)).size:
+            for listener in list(self.listeners):
+                listener.deliver(change)
+        self.content.add(batches)
+
+
+async def _net(view: Published, batches: Sequence[Batch]) -> Batch:
+    many = sum(batch.size for batch in batches) > _MANY_ROWS
+    return await in_thread(view.net, batches) if many else view.net(batches)
+
+
+class ViewStation(Station):
+    """Gathers a step's rows, for the sequencer to publish together with those of all other views."""
+
+    is_view = True
+
+    def __init__(self, view: Published, source: Outlet, budget: Budget) -> None:
+        super().__init__(f"view {view.name}", [source])
+        self._view, self._budget = view, budget
+        self._staged: deque[Batch] = deque()
+        self._staged_bytes = self._skipped = 0
+
+    async def on_batch(self, port: int, batch: Batch) -> None:
+        view, content = self._view, self._view.content
+        if isinstance(content, Log):
+            batch = view.visible(batch).expanded().weighted(None)
+        large = batch.size > _MANY_ROWS and not batch.is_compact
+        self._staged.append(batch := await in_thread(batch.compact) if large else batch.compact())
+        if batch.size > _MANY_ROWS // 8:
+            self._staged_bytes += batch.nbytes
+            if isinstance(content, Log) and not view.listeners:
+                while (
+                    self._staged
+                    and self._staged_bytes > content.keep.limit + self._staged[0].nbytes
+                ):
+                    self._staged_bytes -= self._staged[0].nbytes
+                    self._skipped += self._staged.popleft().size
+            held = content.nbytes if isinstance(content, Table) else 0
+            self._budget.update(self.name, self, self._staged_bytes + held)
+
+    async def on_step(self, step: Step) -> None:
+        view, content = self._view, self._view.content
+        if self._staged or self._skipped:
+            batches, skipped = list(self._staged), self._skipped
+            self._staged.clear()
+            self._staged_bytes = self._skipped = 0
+            change = await _net(view, batches) if view.listeners and batches else None
+            step.commits.append(partial(view.commit, batches, skipped, change))
+        self.sequencer.finish(step, True)
+        if isinstance(content, Table) and content.untidy:
+            parts = list(content.parts)
+            content.fold(parts, await in_thread(consolidated, parts))
+            self._budget.update(self.name, self, content.nbytes)
+
+
+class SinkStation(Station):
+    """A growing view's rows are written as they come, and a changing view's net change each step."""
+
+    def __init__(self, view: Published, source: Outlet, sink: Sink) -> None:
+        super().__init__(f"the sink of {view.name}", [source])
+        self._view, self._sink, self._grows = view, sink, isinstance(view.content, Log)
+        self._changes: list[Batch] = []
+        self._wrote = False
+
+    async def on_batch(self, port: int, batch: Batch) -> None:
+        if self._grows:
+            await self._write(self._view.visible(batch).expanded())
+        else:
+            self._changes.append(batch)
+
+    async def on_step(self, step: Step) -> None:
+        if self._changes:
+            changes, self._changes = self._changes, []
+            net = await _net(self._view, changes)
+            # Retractions first, for a sink that keeps a table by key.
+            await self._write(net.take(net.counts().argsort(kind="stable")))
+        if self._wrote:
+            self._wrote = False
+            await self._sink.flush()
+        self.sequencer.finish(step, False)
+
+    async def _write(self, batch: Batch) -> None:
+        for piece in batch.pieces():
+            self._wrote = True
+            await self._sink.write(piece)
+
+
+async def write_final_table(view: Published, table: Table, sink: Sink) -> None:
+    for piece in view.visible(await in_thread(table.read)).pieces():
+        await sink.write(piece)
+    await sink.flush()

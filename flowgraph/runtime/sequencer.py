@@ -1,0 +1,78 @@
+"""Numbers the steps, tells each task which ones reach it, and publishes them in order."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from flowgraph.core.batch import BATCH_ROWS
+from flowgraph.runtime.channel import Signal
+
+_MOST_STEPS = 256
+_MOST_ROWS = 3 * BATCH_ROWS
+
+
+@dataclass(slots=True)
+class Step:
+    number: int
+    rows: int
+    views: int
+    """How many views have yet to finish it."""
+    tasks: int
+    """How many tasks of any kind have."""
+    commits: list[Callable[[], None]] = field(default_factory=list)
+
+
+class Follower(Protocol):
+    is_view: bool
+    agenda: deque[tuple[Step, Sequence[int]]]
+
+
+Route = Sequence[tuple[Follower, Sequence[int]]]
+"""The tasks that one source reaches, each with the ports through which it does."""
+
+
+class Sequencer:
+    """A step is what one source gives at one time. Steps overlap along the graph, but every task
+    takes them in order, and all views show a step at the same moment.
+    """
+
+    def __init__(self) -> None:
+        self.issued = self.retired = 0
+        self.changed = Signal()
+        self.holds: set[object] = set()
+        """Whoever is in here, such as a subscriber that is behind, keeps new steps back."""
+        self._rows = 0
+        self._unpublished: deque[Step] = deque()
+        self._in_flight: deque[Step] = deque()
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._in_flight) < _MOST_STEPS and self._rows < _MOST_ROWS and not self.holds
+
+    def issue(self, route: Route, views: int, rows: int) -> None:
+        self.issued += 1
+        step = Step(self.issued, rows, views, len(route))
+        self._rows += rows
+        self._unpublished.append(step)
+        self._in_flight.append(step)
+        for follower, ports in route:
+            follower.agenda.append((step, ports))
+        if not views:
+            self._advance()
+
+    def finish(self, step: Step, is_view: bool) -> None:
+        step.tasks -= 1
+        step.views -= is_view
+        if not step.tasks or (is_view and not step.views):
+            self._advance()
+
+    def _advance(self) -> None:
+        while self._unpublished and not self._unpublished[0].views:
+            for commit in self._unpublished.popleft().commits:
+                commit()
+        while self._in_flight and not self._in_flight[0].tasks:
+            step = self._in_flight.popleft()
+            self._rows -= step.rows
+            self.retired = step.number
+        self.changed.notify()

@@ -1,0 +1,1 @@
+"""The aggregate functions, and the table of groups that every aggregating operator keeps."""

@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from flowgraph.core.arrays import Indices
+from flowgraph.core.batch import Batch
+from flowgraph.core.operator import Operator, Output
+from flowgraph.core.order import GREATEST
+from flowgraph.core.specs import Cut
+from flowgraph.core.state.bag import consolidate
+from flowgraph.core.state.keys import KeyTable
+from flowgraph.core.state.marks import Marks
+from flowgraph.core.state.ranking import Ranking
+from flowgraph.operators.cutting import leading, output
+
+
+class Top(Operator):
+    """The first rows of each partition, over all rows so far.
+
+    A row that sorts after a full partition's last one changes nothing, and most rows are told so
+    by one comparison. State: the leading rows, and the others too if rows can be retracted.
+    """
+
+    def __init__(self, types: Sequence[pa.DataType], cut: Cut, retracts: bool) -> None:
+        self._cut, self._retracts = cut, retracts
+        self._table = KeyTable([types[index] for index in cut.partition])
+        self._ranking = Ranking(self._table, types, cut.order, cut.last)
+        self._bars = self._table.column(np.int64, GREATEST)
+        self._touched = Marks(self._table)
+        self._before: list[tuple[Indices, Batch]] = []
+        self.state = (self._table, self._ranking)
+
+    def on_batch(self, port: int, batch: Batch) -> Output:
+        groups = self._table.intern(batch.select(self._cut.partition))
+        near = self._ranking.rough(batch) <= self._bars.values[groups]
+        if len(fresh := self._touched.mark(groups[near])):
+            self._before.append((fresh, self._leaders(fresh, settle=False)))
+        if self._retracts:
+            self._ranking.add(groups, batch)
+        elif near.any():
+            self._ranking.add(groups[near], batch.filter(near))
+        return ()
+
+    def on_step(self, watermarks: Sequence[int]) -> Output:
+        touched, self._before = self._before, []
+        for groups, old in touched:
+            self._touched.clear(groups)
+            new = self._leaders(groups, settle=True)
+            self._table.free(groups[self._ranking.bag.sizes(groups) == 0])
+            changes = consolidate([old.weighted(-old.counts()), new]) if old.size else new
+            yield from changes.pieces()
+
+    def _leaders(self, groups: Indices, settle: bool) -> Batch:
+        cut, bag = self._cut, self._ranking.bag
+        if self._retracts:
+            ties = None if cut.numbering == "row_number" else len(cut.order)
+            owners, slots = self._ranking.first(groups, ties)
+        else:
+            owners, slots = bag.members(groups)
+        rows = bag.rows(slots)
+        picks, numbers = leading(cut, rows, owners)
+        if settle:
+            # Picks are in order, so a group's last write below is that of its last leader.
+            reached = numbers if cut.numbering != "rank" else _places(owners[picks])
+            full = picks[reached >= cut.last]
+            self._bars.values[groups] = GREATEST
+            self._bars.values[groups[owners[full]]] = self._ranking.rough(rows.take(full))
+            if not self._retracts:
+                bag.remove(np.delete(slots, picks))
+        return output(cut, rows, picks, numbers)
+
+
+def _places(owners: Indices) -> Indices:
+    return np.arange(1, len(owners) + 1) - owners.searchsorted(owners)

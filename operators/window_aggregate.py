@@ -1,0 +1,48 @@
+from collections.abc import Sequence
+
+from flowgraph.core import arrays
+from flowgraph.core.batch import Batch
+from flowgraph.core.expr import Expr, compute
+from flowgraph.core.operator import Operator, Output
+from flowgraph.core.specs import Aggregation
+from flowgraph.core.state.deadlines import Deadlines
+from flowgraph.core.state.keys import KeyTable
+from flowgraph.core.state.marks import Marks
+from flowgraph.core.windows import Tumbling
+from flowgraph.operators.aggregates.groups import Aggregates
+
+
+class WindowAggregate(Operator):
+    """GROUP BY whose first key is a window's start: each group is emitted once, when it closes.
+
+    State: a slot for each group of an open window.
+    """
+
+    def __init__(
+        self, window: Tumbling, keys: Sequence[Expr], calls: Sequence[Aggregation]
+    ) -> None:
+        self._window, self._width = window, len(keys)
+        self._table = KeyTable([key.type for key in keys])
+        self._aggregates = Aggregates(self._table, calls, retracts=False)
+        self._exprs = [*keys, *self._aggregates.inputs]
+        self._known, self._closing = Marks(self._table), Deadlines()
+        self.state = (self._table, self._closing, *self._aggregates.state)
+
+    def on_batch(self, port: int, batch: Batch) -> Output:
+        _, values, failures = compute(self._exprs, batch)
+        if values.size:
+            slots = self._table.intern(values.select(range(self._width)))
+            fresh = self._known.first_rows(slots)
+            self._closing.add(slots[fresh], arrays.values(values.column(0))[fresh])
+            self._aggregates.add(slots, values.select(range(self._width, values.width)))
+        return failures
+
+    def on_step(self, watermarks: Sequence[int]) -> Output:
+        for slots, _ in self._closing.release(self.watermark(watermarks)):
+            results = list(self._aggregates.emit(slots, self._table.keys(slots)))
+            self._aggregates.clear(slots)
+            self._table.free(slots)
+            yield from results
+
+    def watermark(self, watermarks: Sequence[int]) -> int:
+        return self._window.open_from(watermarks[0])

@@ -16,6 +16,7 @@ from flowgraph.core.types import is_number, sql_name
 from flowgraph.functions import parsing, printing
 from flowgraph.functions.coercion import MONTHS, MONTHS_MISUSED, as_decimal, decimal_shape
 from flowgraph.functions.kernels import arrow, columns, constant, folded, only, vectorised
+from flowgraph.functions.ranges import relisted
 
 Conversion = Callable[[pa.Array], pa.Array]
 
@@ -117,7 +118,7 @@ def rescale(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _each_item(convert: Conversion, array: pa.Array) -> pa.Array:
     try:
-        return printing.relisted(array, convert(array.flatten()))
+        return relisted(array, convert(array.flatten()))
     except RowError as error:
         raise RowError(str(error)) from None  # It marks items, not rows.
 

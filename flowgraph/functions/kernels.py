@@ -12,13 +12,14 @@ from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
 from flowgraph.core.expr import Call, Expr, Literal, RowError
-from flowgraph.core.types import DATE, FLOAT
+from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TIMESTAMP
 
 Value = pa.Array | pa.Scalar
 Kernel = Callable[..., Value]
 Numbers = NDArray[Any]
 
 _MAX_NODES = 1_000_000
+_NUMERIC = (INTEGER, FLOAT, TIMESTAMP, INTERVAL)
 
 
 def arrow(name: str, options: pc.FunctionOptions | None = None) -> Kernel:
@@ -81,6 +82,25 @@ def vectorised(function: Callable[..., Numbers], type_: pa.DataType) -> Kernel:
     return columns(run)
 
 
+def on_valid(function: Kernel, type_: pa.DataType) -> Kernel:
+    """As `vectorised`, but text and nested arguments, and the result, are Arrow arrays."""
+
+    def compute(*args: pa.Array) -> pa.Array:
+        return function(*[arrays.values(arg) if arg.type in _NUMERIC else arg for arg in args])
+
+    def run(*args: pa.Array) -> pa.Array:
+        size, masks = len(args[0]), [arrays.validity(arg) for arg in args if arg.null_count]
+        if size and not masks:
+            return compute(*args)
+        rows = np.logical_and.reduce(np.array(masks)).nonzero()[0] if size else np.arange(0)
+        if not len(rows):
+            return pa.nulls(size, type_)
+        valid = [arg.take(arrays.column(rows)) for arg in args]
+        return scatter([(rows, on_rows(rows, size, compute, *valid))], size, type_)
+
+    return columns(run)
+
+
 def per_value(function: Callable[[Any], Any], type_: pa.DataType) -> Kernel:
     """A Python function, called once for each distinct value. For what has no faster way."""
 
@@ -130,6 +150,10 @@ def only(array: pa.Array, keep: pa.Array) -> pa.Array:
     return pc.if_else(keep, array, constant(None, array.type))
 
 
+def sentence(error: Exception) -> str:
+    return str(error) if str(error).endswith((".", "?")) else f"{error}."
+
+
 def folded(call: Call) -> Expr:
     """The call or, if its arguments are constants, its value."""
     if call.size > _MAX_NODES:
@@ -139,4 +163,4 @@ def folded(call: Call) -> Expr:
     try:
         return Literal(call.evaluate(Batch([], 1))[0], call.type)
     except (RowError, pa.ArrowInvalid) as error:
-        raise PlanError(f"{call} has no value: {error}.") from None
+        raise PlanError(f"{call} has no value: {sentence(error)}") from None

@@ -113,11 +113,11 @@ def _in(value: Expr, first: Expr, *rest: Expr) -> Expr:
     known = [as_array(each.scalar) for each in options if isinstance(each, Literal)]
     if len(known) < len(options):
         return call("or", *(call("=", value, option) for option in options))
-    items = _canonical(pa.concat_arrays(known))
+    items = canonical(pa.concat_arrays(known))
     member = arrow("is_in", pc.SetLookupOptions(items.drop_null()))
 
     def run(array: pa.Array) -> pa.Array:
-        found = member(_canonical(array))
+        found = member(canonical(array))
         if items.null_count:
             return only(found, found)
         return only(found, _is_valid(array)) if array.null_count else found
@@ -129,7 +129,7 @@ def _in(value: Expr, first: Expr, *rest: Expr) -> Expr:
     return _test("in", args, lambda array, _: kernel(array), "{} IN {}")
 
 
-def _canonical(array: pa.Array) -> pa.Array:
+def canonical(array: pa.Array) -> pa.Array:
     """One zero and one NaN, as look-ups go by bits."""
     if array.type != FLOAT:
         return array

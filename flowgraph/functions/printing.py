@@ -8,6 +8,7 @@ from flowgraph.core import arrays
 from flowgraph.core.time import DAY, HOUR
 from flowgraph.core.types import BYTES, FLOAT, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP
 from flowgraph.functions.kernels import per_value
+from flowgraph.functions.ranges import joined, relisted
 
 
 def to_text(array: pa.Array) -> pa.Array:
@@ -22,11 +23,11 @@ def to_text(array: pa.Array) -> pa.Array:
     if type_ == BYTES:
         return per_value(_blob, TEXT)(array)
     if pa.types.is_list(type_):
-        return _joined("[", pc.binary_join(relisted(array, _item(array.flatten())), ", "), "]")
+        return joined("[", pc.binary_join(relisted(array, _item(array.flatten())), ", "), "]")
     if pa.types.is_struct(type_):
         fields = zip(type_, array.flatten(), strict=True)
-        parts = [_joined(f"'{field.name}': ", _item(values)) for field, values in fields]
-        text = _joined("{", pc.binary_join_element_wise(*parts, ", "), "}")
+        parts = [joined(f"'{field.name}': ", _item(values)) for field, values in fields]
+        text = joined("{", pc.binary_join_element_wise(*parts, ", "), "}")
         return pc.if_else(array.is_valid(), text, None)
     text = array.cast(TEXT)
     if pa.types.is_decimal(type_) and type_.scale > 6:  # Arrow writes tiny ones with an exponent.
@@ -36,24 +37,13 @@ def to_text(array: pa.Array) -> pa.Array:
     return text
 
 
-def relisted(lists: pa.Array, items: pa.Array) -> pa.Array:
-    """Lists of the same lengths, with other items."""
-    lengths = arrays.buffer(pc.list_value_length(lists), np.int32) * arrays.truth(lists.is_valid())
-    offsets = arrays.column(np.append(0, np.cumsum(lengths)).astype(np.int32), pa.int32())
-    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
-
-
-def _joined(*parts: pa.Array | str) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, "")
-
-
 def _float(array: pa.Array) -> pa.Array:
     text = array.cast(TEXT)
     with np.errstate(all="ignore"):
         size = np.abs(arrays.values(array))
         whole = arrays.column(size == np.floor(size), pa.bool_())
         unusual = arrays.column((size >= 1e10) | ((size < 1e-4) & (size > 0)), pa.bool_())
-    text = pc.if_else(whole, _joined(text, ".0"), text)
+    text = pc.if_else(whole, joined(text, ".0"), text)
     # Arrow turns to exponents at other sizes than DuckDB, which writes as Python does.
     return pc.replace_with_mask(text, unusual, per_value(repr, TEXT)(array.filter(unusual)))
 
@@ -63,7 +53,7 @@ def _item(array: pa.Array) -> pa.Array:
     if not pa.types.is_nested(array.type):
         special = pc.match_substring_regex(text, r"""(?i)^$|^null$|^\s|\s$|[][(){},:='"]""")
         escaped = pc.replace_substring_regex(text, r"['\\]", r"\\\0")
-        text = pc.if_else(special, _joined("'", escaped, "'"), text)
+        text = pc.if_else(special, joined("'", escaped, "'"), text)
     return text.fill_null("NULL")
 
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,14 +13,30 @@ from flowgraph.core.expr import Call, Expr, Literal, RowError
 from flowgraph.core.types import sql_name
 from flowgraph.functions.casts import cast
 from flowgraph.functions.coercion import MONTHS, MONTHS_MISUSED, cast_cost
-from flowgraph.functions.kernels import Kernel, configured, folded
+from flowgraph.functions.kernels import Kernel, configured, folded, sentence
 
 Builder = Callable[..., Expr | None]
+Guard = Callable[..., bool]
 
 _UNSTABLE = """now today random rand uuid uuidv4 uuidv7 gen_random_uuid current_timestamp
     current_date current_time localtime localtimestamp get_current_timestamp get_current_time
-    transaction_timestamp current_localtimestamp proctime nextval"""
+    transaction_timestamp current_localtimestamp proctime nextval getdate sysdate"""
 _TAKE_MONTHS = ("+", "-", "*", "time_bucket", "date_add")
+_ELSEWHERE = {
+    "date_format to_char format_date format_timestamp": "strftime(time, '%Y-%m-%d')",
+    "to_date str_to_date parse_date parse_timestamp": "strptime(text, '%Y-%m-%d')",
+    "timestampdiff timestamp_diff age": "date_sub('day', start, end), or end - start",
+    "timestampadd timestamp_add dateadd add_months": "time + INTERVAL 1 DAY",
+    "unix_timestamp to_unixtime": "epoch(time)",
+    "from_unixtime to_timestamp_ltz": "to_timestamp(seconds) or epoch_ms(milliseconds)",
+    "convert_tz convert_timezone": "time AT TIME ZONE 'Europe/Rome'",
+    "split_index substring_index": "split_part(text, separator, n), which counts from 1",
+    "nvl isnull": "coalesce(a, b)",
+    "iif iff": "if(condition, a, b)",
+    "regexp_like rlike regexp regexp_contains": "regexp_matches(text, pattern)",
+    "charindex locate": "strpos(text, part)",
+    "cardinality size": "len(list)",
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class _Signature:
 
 
 _signatures: dict[str, list[_Signature]] = {}
-_builders: dict[str, list[tuple[inspect.Signature, Builder]]] = {}
+_builders: dict[str, list[tuple[inspect.Signature, Guard | None, Builder]]] = {}
 
 
 def define(
@@ -62,12 +79,12 @@ def define_configured(
     define(names, parameters, result, configured(make, result), fallible, make)
 
 
-def builder(names: str) -> Callable[[Builder], Builder]:
+def builder(names: str, guard: Guard | None = None) -> Callable[[Builder], Builder]:
     """Add a function that chooses its own types. It returns None for those it does not take."""
 
     def add(build: Builder) -> Builder:
         for name in names.split():
-            _builders.setdefault(name, []).append((inspect.signature(build), build))
+            _builders.setdefault(name, []).append((inspect.signature(build), guard, build))
         return build
 
     return add
@@ -86,13 +103,29 @@ def call(name: str, *args: Expr) -> Expr:
             "its rows alone. Use a column, such as the event time, or a parameter."
         )
     if name not in _signatures and name not in _builders:
-        raise PlanError(f"There is no function {name}. {suggest(name, filter(_is_word, names()))}")
+        raise PlanError(f"There is no function {name}. {_alternative(name)}")
     if name not in _TAKE_MONTHS and any(arg.type == MONTHS for arg in args):
         raise PlanError(MONTHS_MISUSED)
-    for shape, build in _builders.get(name, ()):
-        if _takes(shape, len(args)) and (built := build(*args)) is not None:
+    for shape, guard, build in _builders.get(name, ()):
+        suits = _takes(shape, len(args)) and (guard is None or guard(*args))
+        if suits and (built := build(*args)) is not None:
             return built
     return resolve(name, *args)
+
+
+def _alternative(name: str) -> str:
+    for others, ours in _ELSEWHERE.items():
+        if name in others.split():
+            return f"Use {ours}."
+    hint = suggest(name, filter(_is_word, names()))
+    return hint if hint.endswith("?") else "docs/functions.md lists them all."
+
+
+def constant_of(arg: Expr, type_: pa.DataType, what: str) -> Any:
+    """The value of an argument that must be known when the query is planned."""
+    if not (isinstance(arg, Literal) and arg.type == type_ and arg.scalar.is_valid):
+        raise PlanError(f"{what} must be a constant {sql_name(type_)}, not {arg}.")
+    return arg.scalar.as_py()
 
 
 def resolve(name: str, *args: Expr) -> Expr:
@@ -117,7 +150,7 @@ def resolve(name: str, *args: Expr) -> Expr:
             try:
                 chosen.make(*settings)(pa.nulls(1, args[0].type))
             except (RowError, pa.ArrowInvalid) as error:
-                raise PlanError(f"{name}: {str(error).rstrip('.?')}.") from None
+                raise PlanError(f"{name}: {sentence(error)}") from None
     return applied(chosen.name, args, chosen.result, chosen.kernel, fallible)
 
 
@@ -140,6 +173,12 @@ def _takes(shape: inspect.Signature, count: int) -> bool:
     return True
 
 
+def _shown(parameter: inspect.Parameter) -> str:
+    if parameter.kind == parameter.VAR_POSITIONAL:
+        return "..."
+    return parameter.name if parameter.default is parameter.empty else f"[{parameter.name}]"
+
+
 def _mismatch(name: str, args: Sequence[Expr]) -> PlanError:
     if any(arg.type == MONTHS for arg in args):
         return PlanError(MONTHS_MISUSED)
@@ -149,6 +188,9 @@ def _mismatch(name: str, args: Sequence[Expr]) -> PlanError:
         for each in _signatures.get(name, ())
         if MONTHS not in each.parameters
     ]
-    takes = f"It takes {' or '.join(forms)}. " if forms else ""
+    if not forms:
+        shapes = (shape.parameters.values() for shape, _, _ in _builders[name])
+        forms = [f"({', '.join(map(_shown, shape))})" for shape in shapes]
+    takes = f"It takes {' or '.join(forms)}. " if _is_word(name) else ""
     fix = "Check the arguments, or convert one with CAST(value AS type)."
     return PlanError(f"{name} cannot be applied to ({given}). {takes}{fix}")

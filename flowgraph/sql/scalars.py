@@ -30,6 +30,7 @@ _CALLS: dict[type[exp.Expr], tuple[str, str]] = {
     exp.StartsWith: ("starts_with", "this expression"),
     exp.RegexpLike: ("regexp_matches", "this expression"),
     exp.RegexpFullMatch: ("regexp_full_match", "this expression"),
+    exp.SimilarTo: ("regexp_full_match", "this expression"),
     exp.DayOfWeek: ("dayofweek", "this"),
     exp.Concat: ("concat", "expressions"),
     exp.Array: ("list_value", "expressions"),
@@ -52,6 +53,7 @@ _READ: dict[type[exp.Expr], str] = {
 _HARMLESS = {"negate", "safe", "coalesce", "zero_based", "source_offset", "requires_string"}
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ)
 _ZONELESS = ("strptime", "make_timestamp", "try_strptime")
+_KEEP_ZONE = ("date_trunc", "datetrunc", "time_bucket", "date_add", "coalesce", "least", "greatest")
 
 
 class Scope(Protocol):
@@ -127,6 +129,8 @@ class _Binder:
                 return literal(node.this)
             case exp.And() | exp.Or():
                 return call(node.key, *map(self.bind, operands(node)))
+            case exp.Anonymous() if _is_wall_clock(_rezoned(node)):
+                return call("from_timezone", *map(self.bind, node.expressions))
             case exp.Anonymous():
                 return call(node.name, *map(self.bind, node.expressions))
             case exp.Is(expression=exp.Null()):
@@ -150,6 +154,8 @@ class _Binder:
                 return call("not", found) if like.args.get("negate") else found
             case exp.Case():
                 return self._case(node)
+            case exp.Cast() if _is_interval_text(node):
+                return call("interval", self.bind(node.this))
             case exp.Cast():
                 convert = try_cast if isinstance(node, exp.TryCast) else cast
                 return convert(self.bind(node.this), sql_type(node.to, self._scope.script))
@@ -167,6 +173,9 @@ class _Binder:
                 return call(name, *map(self.bind, filter(None, (node.this, node.expression))))
             case exp.Struct() if all(isinstance(e, exp.PropertyEQ) for e in node.expressions):
                 pairs = [(literal(e.name), self.bind(e.expression)) for e in node.expressions]
+                return call("struct_pack", *(each for pair in pairs for each in pair))
+            case exp.Tuple() if node.expressions:
+                pairs = [(literal(f"v{n}"), self.bind(e)) for n, e in enumerate(node.expressions)]
                 return call("struct_pack", *(each for pair in pairs for each in pair))
             case exp.Bracket() if len(node.expressions) == 1:
                 return self._subscript(self.bind(node.this), node.expressions[0])
@@ -213,7 +222,8 @@ class _Binder:
         unit = node.text("unit").lower()
         if isinstance(node.this, exp.Literal):
             return call("interval", literal(f"{node.this.name} {unit}".strip()))
-        count = call("trunc", cast(self.bind(node.this), FLOAT))
+        count = cast(self.bind(node.this), FLOAT)
+        count = count if unit.rstrip("s") in ("second", "millisecond") else call("trunc", count)
         return call("*", call("interval", literal(f"1 {unit}".strip())), count)
 
     def _subscript(self, whole: Expr, index: exp.Expr) -> Expr:
@@ -234,9 +244,28 @@ def _number(text: str) -> Expr:
         raise PlanError(f"{text[:40]} is not a number.") from None
 
 
-def _is_wall_clock(node: exp.Expr) -> bool:
+def _is_interval_text(node: exp.Cast) -> bool:
+    return type(node) is exp.Cast and node.this.is_string and node.to.is_type(exp.DType.INTERVAL)
+
+
+def _rezoned(node: exp.Expr) -> exp.Expr | None:
+    """The timestamp in `t AT TIME ZONE z` or `timezone(z, t)`."""
+    if isinstance(node, exp.Anonymous) and node.name.lower() == "timezone":
+        return node.expressions[1] if len(node.expressions) == 2 else None
+    return node.this if isinstance(node, exp.AtTimeZone) else None
+
+
+def _is_wall_clock(node: exp.Expr | None) -> bool:
     """Whether a timestamp is written without a zone, so that AT TIME ZONE gives it one."""
-    node = node.unnest()
-    if isinstance(node, exp.Cast):
-        return node.to.is_type(exp.DType.TIMESTAMPNTZ, exp.DType.TIMESTAMP)
-    return isinstance(node, exp.Anonymous) and node.name.lower() in _ZONELESS
+    match node:
+        case exp.Expr() if inner := _rezoned(node):
+            return not _is_wall_clock(inner)
+        case exp.Cast():
+            return node.to.is_type(exp.DType.TIMESTAMPNTZ, exp.DType.TIMESTAMP)
+        case exp.Paren() | exp.Add() | exp.Sub():
+            return any(map(_is_wall_clock, node.iter_expressions()))
+        case exp.Anonymous() if node.name.lower() in _ZONELESS:
+            return not any(each.is_string and "%z" in each.name for each in node.expressions)
+        case exp.Anonymous() if node.name.lower() in _KEEP_ZONE:
+            return any(map(_is_wall_clock, node.expressions))
+    return False

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from flowgraph.core import types
 from flowgraph.core.batch import Batch
-from flowgraph.core.expr import Column, compute
+from flowgraph.core.expr import Column, Literal, compute
 from flowgraph.functions import call, literal
 from flowgraph.sql.parse import Script
 from flowgraph.sql.scalars import bind
@@ -45,15 +45,47 @@ _VALUES = {
 _ROWS = 52
 
 
-def _column(name, type_, values):
+def _random_value(name, type_, rng):
+    """Wide enough to meet every month and sign, narrow enough for values to meet each other."""
+    if name in ("numeral", "stamp"):
+        moment = _random_value("ts", types.TIMESTAMP, rng).isoformat(" ")
+        number = f"{rng.uniform(-999, 999):.{rng.randrange(5)}f}"
+        return number if name == "numeral" else moment[: rng.choice([10, 19, 23, 26])]
+    if pa.types.is_list(type_):
+        items = [_random_value("n", type_.value_type, rng) for _ in range(rng.randrange(6))]
+        return [None if rng.random() < 0.1 else each for each in items]
+    if pa.types.is_struct(type_):
+        return {each.name: _random_value("n", each.type, rng) for each in type_}
+    if pa.types.is_decimal(type_):
+        return Decimal(rng.randint(-99_999, 99_999)) / 100
+    moment = dt.datetime(1960, 1, 1) + dt.timedelta(microseconds=rng.randrange(2**52))
+    bound = 6 if name in ("n", "k") else 10 ** rng.randrange(1, 19)
+    return {
+        types.INTEGER: rng.randint(-bound, bound),
+        types.FLOAT: rng.uniform(-1, 1) * 10 ** rng.randrange(-3, 7),
+        types.BOOLEAN: rng.random() < 0.5,
+        types.TEXT: "".join(rng.choices("aabbcA,, 1_%é日🚚", k=rng.choice([0, 1, 1, 2, 4, 9]))),
+        types.TIMESTAMP: moment,
+        types.DATE: moment.date(),
+        types.INTERVAL: dt.timedelta(microseconds=rng.randint(-(2**36), 2**36)),
+    }[type_]
+
+
+def _column(name, type_, edges, seed):
+    rng = random.Random(f"{name}{seed or ''}")
+    values = [_random_value(name, type_, rng) for _ in range(12)] if seed else edges
     cycled = ([*values, None] * _ROWS)[:_ROWS]
-    random.Random(name).shuffle(cycled)
+    rng.shuffle(cycled)
     return pa.array(cycled, type_)
 
 
-TABLE = pa.record_batch(
-    {name: _column(name, *kind) for names, kind in _VALUES.items() for name in names.split()}
-)
+def table(seed=0):
+    """Edge values for seed 0, and random ones for any other."""
+    kinds = {name: kind for names, kind in _VALUES.items() for name in names.split()}
+    return pa.record_batch({name: _column(name, *kind, seed) for name, kind in kinds.items()})
+
+
+TABLE = table()
 
 
 class TableScope:
@@ -83,9 +115,9 @@ def bound(sql):
     return bind(script.statements[0].expressions[0], TableScope(script))
 
 
-def ours(expr, size=_ROWS):
+def ours(expr, size=_ROWS, data=TABLE):
     results = [FAILS] * _ROWS
-    for batch in Batch.of([*TABLE.columns, pa.array(range(_ROWS))]).pieces(size):
+    for batch in Batch.of([*data.columns, pa.array(range(_ROWS))]).pieces(size):
         kept, values, failures = compute([expr], batch)
         assert values.column(0).type == expr.type
         assert expr.can_fail or not failures
@@ -96,11 +128,11 @@ def ours(expr, size=_ROWS):
     return results
 
 
-def connect():
+def connect(data=TABLE):
     connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
     connection.execute("SET TimeZone = 'UTC'; SET disabled_optimizers = 'expression_rewriter'")
-    naive = {name: TABLE[name].cast(pa.timestamp("us")) for name in ("ts", "us")}
-    edges = {name: TABLE[name] for name in TABLE.schema.names} | naive | {"place": range(_ROWS)}
+    naive = {name: data[name].cast(pa.timestamp("us")) for name in ("ts", "us")}
+    edges = {name: data[name] for name in data.schema.names} | naive | {"place": range(_ROWS)}
     connection.from_arrow(pa.table(edges)).create("edges")
     return connection
 
@@ -109,7 +141,7 @@ def theirs(connection, sql, rows=range(_ROWS)):
     source = f"(FROM edges LIMIT {len(rows)} OFFSET {rows[0]})"
     try:
         return [value for (value,) in connection.execute(f"SELECT {sql} FROM {source}").fetchall()]
-    except (duckdb.DataError, duckdb.InvalidInputException):
+    except (duckdb.DataError, duckdb.InvalidInputException, duckdb.SyntaxException):
         if len(rows) == 1:
             return [FAILS]
         half = len(rows) // 2
@@ -121,14 +153,26 @@ def same(a, b):
         return math.isclose(a, b, rel_tol=1e-12) or (math.isnan(a) and math.isnan(b))
     if isinstance(a, dt.datetime) and isinstance(b, dt.datetime):
         return a.replace(tzinfo=None) == b.replace(tzinfo=None)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same, a, b))
     return type(a) is type(b) and a == b
 
 
-def differences(connection, sql, reference=None):
+def differences(connection, data, sql, reference=None):
     """For each row that differs: the values read, our answer and DuckDB's."""
     expr = bound(sql)
-    answers = ours(expr)
-    assert list(map(repr, answers)) == list(map(repr, ours(expr, 5)))
-    inputs = TABLE.select(sorted(expr.reads())).to_pylist() or [{}] * _ROWS
+    answers = ours(expr, data=data)
+    assert list(map(repr, answers)) == list(map(repr, ours(expr, 7, data)))
+    inputs = data.select(sorted(expr.reads())).to_pylist() or [{}] * _ROWS
     rows = zip(inputs, answers, theirs(connection, reference or sql), strict=True)
     return [row for row in rows if not same(row[1], row[2])]
+
+
+def with_constants(expr, data, row, columns):
+    """The value in one row, when the given columns arrive as scalars."""
+
+    def fixed(column):
+        return Literal(data[column.index][row], column.type) if column.index in columns else column
+
+    values = compute([expr.substitute(fixed)], Batch.from_arrow(data.slice(row, 1)))[1]
+    return values.column(0)[0].as_py() if values.size else FAILS

@@ -1,26 +1,29 @@
 """The `file` transport: paths, globs, folders, compression, and standard input and output."""
 
-import asyncio
 import glob
 import os
 import select
 import sys
-from collections.abc import AsyncGenerator, Iterator
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import anyio
 import pyarrow as pa
 
 from flowgraph.connectors.formats import EXTENSIONS, FORMATS, Encoder, Part, load
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.pacing import Worker
+from flowgraph.connectors.pacing import PATIENCE
 from flowgraph.connectors.registry import Connector
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk, Sink, Source
 from flowgraph.core.errors import ConnectorError, FlowgraphError, PlanError, suggest
+from flowgraph.core.threads import in_thread
 
 _COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _PIPE_SAMPLE = 4 << 20
@@ -125,16 +128,15 @@ class FileSink(Sink):
         if self._path and self._path.is_dir():
             raise options.error("this is a folder. Name a file within it.")
         self._encoder: Encoder = load(name).encoder(options, _extension(self._name))
-        self._pending: list[pa.RecordBatch] = []
+        self._pending: deque[pa.RecordBatch] = deque()
         self._rows = 0
         self._stream: Any = None
-        self._worker: Worker | None = None
+        self._writing = threading.Lock()  # The thread of a cancelled call may still be at work.
 
     async def open(self, schema: pa.Schema) -> None:
         self._schema = pa.schema([each.with_nullable(True) for each in schema])
-        self._worker = Worker()
         try:
-            await self._worker.run(self._open)
+            await self._in_turn(self._open)
         except BaseException:
             await self.close(complete=False)
             raise
@@ -143,56 +145,57 @@ class FileSink(Sink):
         self._pending.append(batch.to_arrow(self._schema))
         self._rows += batch.size
         if self._rows >= BATCH_ROWS // 2 or len(self._pending) >= 256:
-            await self._drain()
+            await self._in_turn(self._write)
 
     async def flush(self) -> None:
         if self._encoder.readable_early:
-            await self._drain()
+            await self._in_turn(self._write)
 
     async def close(self, *, complete: bool) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            await worker.close(self._close, patience=None if complete else 2)
+        with anyio.move_on_after(None if complete else PATIENCE, shield=not complete):
+            await self._in_turn(self._close)
 
-    async def _drain(self) -> None:
-        assert self._worker
-        pending, self._pending, self._rows = self._pending, [], 0
-        await asyncio.shield(self._worker.run(self._write, pending))
+    async def _in_turn(self, work: Callable[[], None]) -> None:
+        def locked() -> None:
+            with self._writing, _explained(ConnectorError, self._name, "written"):
+                work()
+
+        await in_thread(locked)
 
     def _open(self) -> None:
-        with _explained(ConnectorError, self._name, "written"):
-            if self._path is None:
-                sys.stdout.flush()
-                self._stream = sys.stdout.buffer
-            else:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._stream = self._path.open("wb")
-                if compression := _COMPRESSIONS.get(self._path.suffix.lower()):
-                    self._stream = pa.CompressedOutputStream(self._stream, compression)
-            self._encoder.open(self._stream, self._schema)
+        if self._path is None:
+            sys.stdout.flush()
+            stream = sys.stdout.buffer
+        else:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            stream = self._path.open("wb")
+            if compression := _COMPRESSIONS.get(self._path.suffix.lower()):
+                stream = pa.CompressedOutputStream(stream, compression)
+        self._encoder.open(stream, self._schema)
+        self._stream = stream
 
-    def _write(self, pending: list[pa.RecordBatch]) -> None:
-        with _explained(ConnectorError, self._name, "written"):
-            if pending:
-                self._encoder.write(pending[0] if len(pending) == 1 else pa.concat_batches(pending))
-            self._stream.flush()
+    def _write(self) -> None:
+        self._rows = 0
+        if pending := [self._pending.popleft() for _ in range(len(self._pending))]:
+            self._encoder.write(pending[0] if len(pending) == 1 else pa.concat_batches(pending))
+        self._stream.flush()
 
     def _close(self) -> None:
         if self._stream is None:
             return
-        with _explained(ConnectorError, self._name, "written"):
-            try:
-                self._write(self._pending)
-                self._encoder.close()
-            finally:
-                self._stream.close() if self._path else self._stream.flush()
+        try:
+            self._write()
+            self._encoder.close()
+        finally:
+            stream, self._stream = self._stream, None
+            stream.close() if self._path else stream.flush()
 
 
 @contextmanager
 def _explained(kind: type[FlowgraphError], name: str, verb: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, UnicodeError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, OverflowError, pa.ArrowException) as error:
         raise kind(f"{name} cannot be {verb}: {error}") from error
 
 

@@ -4,25 +4,30 @@ import asyncio
 import inspect
 import sys
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
+from copy import copy
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-import anyio
 import pyarrow as pa
+from msgspec import Struct
 
+from flowgraph.connectors.formats.coerce import coerce
+from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.pacing import Turns
+from flowgraph.connectors.pacing import Turns, cancel
 from flowgraph.connectors.tables import ArrowSource
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk, Sink, Source, chunk_of
 from flowgraph.core.errors import PlanError
-from flowgraph.core.parse import CAST_ERRORS
+from flowgraph.core.parse import CAST_ERRORS, Spelling
 from flowgraph.core.rows import RowReader, RowWriter
 
 SAMPLE_ROWS = 1000
 MOST_WAITING = 8192
 """How far an iterable is read ahead of the flow."""
+_VALUES_A_TURN = 32_768
 
 
 def object_source(origin: Any, spec: Any, options: Options) -> Source:
@@ -48,13 +53,12 @@ def object_source(origin: Any, spec: Any, options: Options) -> Source:
             f"this is not a source. {hint}A source is a path, a URL, an Arrow table, a DataFrame, "
             "or an iterable or async iterable of rows."
         )
-    if spec is None:
-        sample = origin
-        if not isinstance(origin, Sequence):
-            sample = list(islice(rest := iter(origin), SAMPLE_ROWS))
-            origin = chain(sample, rest)
-        spec = _spec_of(sample, options)
-    return Rows(origin, RowReader(spec, timezone))
+    sample = origin
+    if spec is None and not isinstance(origin, Sequence):
+        sample = [*map(copy, islice(rest := iter(origin), SAMPLE_ROWS))]
+        origin = chain(sample, rest)
+    reader = _reader_for(sample, options) if spec is None else RowReader(spec, timezone)
+    return (Listed if isinstance(origin, list | tuple) else Rows)(origin, reader)
 
 
 def object_sink(target: Any, options: Options) -> Sink:
@@ -72,26 +76,42 @@ def _from_pandas(frame: Any, options: Options) -> pa.Table:
         raise options.error(f"{problem}. Give each column one name and one type.") from None
 
 
-def _spec_of(rows: Sequence[Any], options: Options) -> Any:
+def _reader_for(rows: Any, options: Options) -> RowReader:
+    speller = Speller(options, decimals=False)
     if rows and not isinstance(rows[0], Mapping):
         try:
-            return RowReader(type(rows[0])) and type(rows[0])
+            return RowReader(type(rows[0]), speller.timezone)
         except PlanError as error:
             raise options.error(f"its rows do not declare their columns: {error}") from None
-    survey = ValueSurvey(strays=None)
+    survey = ValueSurvey(speller.strays)
     for start in range(0, len(rows), SAMPLE_ROWS):
         survey.add([row for row in rows[start : start + SAMPLE_ROWS] if isinstance(row, Mapping)])
     if not (types := survey.types()):
         raise options.error("it has no rows to learn the columns from. Give a schema.")
-    return types
+    return _LearnedReader(types, speller.settle(options.where, survey.tallies(), ()))
 
 
-def _chunk(reader: RowReader, rows: list[Any], start: int, total: int | None = None) -> Chunk:
+class _LearnedReader(RowReader):
+    """For dicts that declare nothing, and so are read as loosely as JSON is."""
+
+    def __init__(self, types: Mapping[str, pa.DataType], spelling: Spelling) -> None:
+        super().__init__(types, spelling.timezone, learned=True)
+        self._spelling = spelling
+
+    def _check_slowly(self, row: Any) -> Struct:
+        coerce([row := dict(self._as_mapping(row))], self.schema, self._spelling)
+        return super()._check_slowly(row)
+
+
+def _chunk(reader: RowReader, rows: list[Any], start: int) -> Chunk:
     """`rows` holds each row with its checked copy, or else with the reason for having none."""
     bad = {place: made for place, (_, made) in enumerate(rows) if type(made) is str}
     batch = reader.to_batch([made for _, made in rows if type(made) is not str])
-    progress = min(1, (start + len(rows)) / total) if total else None
-    return chunk_of(batch, bad, lambda i: (f"row {start + i + 1}", rows[i][0]), progress=progress)
+    return chunk_of(batch, bad, partial(_locate, [row for row, _ in rows], start))
+
+
+def _locate(rows: Sequence[Any], start: int, row: int) -> tuple[str, Any]:
+    return f"row {start + row + 1}", rows[row]
 
 
 def _checked(reader: RowReader, row: Any) -> tuple[Any, Any]:
@@ -99,7 +119,7 @@ def _checked(reader: RowReader, row: Any) -> tuple[Any, Any]:
     try:
         return row, reader.check(row)
     except ValueError as error:
-        return row, str(error)
+        return copy(row) if isinstance(row, dict) else row, str(error)
 
 
 class Rows(Source):
@@ -109,16 +129,31 @@ class Rows(Source):
         self._rows, self._reader, self.schema = rows, reader, reader.schema
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        total = len(self._rows) if isinstance(self._rows, Sequence) else None
         turns, start, rows = Turns(), 0, []
         for row in self._rows:
             rows.append(_checked(self._reader, row))
             if len(rows) >= MOST_WAITING or turns.over:
-                yield _chunk(self._reader, rows, start, total)
+                yield _chunk(self._reader, rows, start)
                 await asyncio.sleep(0)
                 turns, start, rows = Turns(), start + len(rows), []
         if rows:
-            yield _chunk(self._reader, rows, start, total)
+            yield _chunk(self._reader, rows, start)
+
+
+class Listed(Source):
+    """Rows that all exist already, and so can be checked many at a time."""
+
+    def __init__(self, rows: Any, reader: RowReader) -> None:
+        self._rows, self._reader, self.schema = rows, reader, reader.schema
+
+    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        size = max(1, _VALUES_A_TURN // len(self.schema))
+        for start in range(0, len(self._rows), size):
+            rows = self._rows[start : start + size]
+            checked, bad = self._reader.check_many(rows)
+            batch, progress = self._reader.to_batch(checked), (start + len(rows)) / len(self._rows)
+            yield chunk_of(batch, bad, partial(_locate, rows, start), progress=progress)
+            await asyncio.sleep(0)
 
 
 class AsyncRows(Source):
@@ -160,9 +195,7 @@ class AsyncRows(Source):
                 start += len(rows)
             puller.result()
         finally:
-            puller.cancel()
-            with anyio.move_on_after(2, shield=True):
-                await asyncio.gather(puller, return_exceptions=True)
+            await cancel(puller)
 
 
 class FunctionSink(Sink):

@@ -1,17 +1,20 @@
 """Ways to do slow work without holding the host's event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Iterator
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
-T = TypeVar("T")
+from flowgraph.core.threads import in_thread
 
-TURN = 0.0015
+_Item = TypeVar("_Item")
+
+TURN = 0.001
 """The seconds that work on the loop may take before it lets other tasks run."""
+PATIENCE = 2.0
+"""The seconds for which a stopped flow waits for a source or a sink to let go."""
 
 
 class Turns:
@@ -30,38 +33,19 @@ class Turns:
             self._until = perf_counter() + TURN
 
 
-class Worker:
-    """One thread that runs calls in order. Unlike a shared pool, it is gone once closed."""
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, "flowgraph-io")
-
-    def run(self, call: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        return asyncio.wrap_future(self._pool.submit(call, *arguments))
-
-    async def close(self, last: Callable[[], object], patience: float | None = 2) -> None:
-        """Run `last` after the other calls, even in a cancelled task. A stuck thread is left."""
-        done = self._pool.submit(last)
-        try:
-            with anyio.move_on_after(patience, shield=patience is not None):
-                await asyncio.shield(asyncio.wrap_future(done))
-        finally:
-            self._pool.shutdown(wait=done.done())
-
-
-async def ahead(items: Generator[T, None, None]) -> AsyncGenerator[T, None]:
-    """The items, each made in a thread while the one before it is in use."""
-    worker = Worker()
-
-    def step() -> list[T]:
-        return next(([item] for item in items), [])
-
-    coming = worker.run(step)
+async def ahead(items: Iterator[_Item]) -> AsyncGenerator[_Item, None]:
+    """The items, none of them None, each made in a thread while the one before it is in use."""
+    coming = asyncio.create_task(in_thread(next, items, None))
     try:
-        while made := await coming:
-            coming = worker.run(step)
-            yield made.pop()
+        while (item := await coming) is not None:
+            coming = asyncio.create_task(in_thread(next, items, None))
+            yield item
     finally:
-        if not coming.cancel() and not coming.cancelled():
-            coming.exception()  # Nobody wants that item now, nor its error.
-        await worker.close(items.close)
+        await cancel(coming)
+
+
+async def cancel(task: asyncio.Task[Any]) -> None:
+    """End a task whose result nobody wants now, nor its error."""
+    task.cancel()
+    with anyio.move_on_after(PATIENCE, shield=True):
+        await asyncio.gather(task, return_exceptions=True)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from flowgraph.connectors.formats.survey import BLANKS
 from flowgraph.core.conform import fold
 from flowgraph.core.parse import Spelling, parse
-from flowgraph.core.rows import python_values
-from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, TIME, TIMESTAMP
+from flowgraph.core.pyvalues import python_values
+from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, NULL, TEXT, TIME, TIMESTAMP
 
 _PARSED = (BOOLEAN, INTEGER, FLOAT, DATE, TIME, TIMESTAMP)
 
@@ -45,8 +45,6 @@ def _with_text(value: Any, type_: pa.DataType) -> Any:
     if isinstance(value, list | tuple) and pa.types.is_list(type_):
         return [_with_text(item, type_.value_type) for item in value]
     if isinstance(value, Mapping) and pa.types.is_struct(type_):
-        given = {fold(str(key)): item for key, item in value.items()}
-        return {
-            f.name: _with_text(given[fold(f.name)], f.type) for f in type_ if fold(f.name) in given
-        }
+        wanted = {fold(each.name): each.type for each in type_}
+        return {k: _with_text(v, wanted.get(fold(str(k)), NULL)) for k, v in value.items()}
     return value

@@ -13,23 +13,25 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
-from flowgraph.connectors.formats.csv_records import Hints, RecordReader, Records, find_layout
+from flowgraph.connectors.formats.csv_layout import Hints, find_layout
+from flowgraph.connectors.formats.csv_records import RecordReader, Records
 from flowgraph.connectors.formats.lines import as_utf8, encoding_option, split_lines
 from flowgraph.connectors.formats.survey import Speller, Tally, blanked, choose_type, note_on
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import ahead
-from flowgraph.connectors.tables import require_columns
-from flowgraph.core.batch import BATCH_ROWS
+from flowgraph.connectors.tables import distinct_names, require_columns
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, chunk_of
 from flowgraph.core.errors import PlanError
 from flowgraph.core.parse import Spelling
-from flowgraph.core.rows import RowReader, python_values
+from flowgraph.core.pyvalues import python_values
+from flowgraph.core.rows import RowReader
 from flowgraph.core.types import BYTES, INTERVAL, TEXT, TIMESTAMP
 
 BLOCK = 2 << 20
 
-_FORMULA = r"'*(?:[=@\t\r]|[-+].*[^\d\s.,()/+-])"
+_FORMULA = r"'*(?:[=@\t\r]|[-+].*[^\d.])"
 """What a spreadsheet would run. It is written after a ', which reading takes off again."""
 
 
@@ -61,7 +63,8 @@ class CsvDecoder(Decoder):
             blocks = as_utf8(part.blocks(BLOCK, sample=True), self._encoding)
             head = next((each for each in split_lines(part.name, blocks) if each.count), None)
             if head and (layout := find_layout(head, self._hints)):
-                self._layouts[part] = layout
+                names = _bare(pa.array(layout.names), padded=False).to_pylist()
+                layout = self._layouts[part] = replace(layout, names=distinct_names(names))
                 if self._declared:
                     require_columns(self._declared, layout.names, part.name)
         surveys = {part: self._survey(part) for part in self._layouts}
@@ -145,7 +148,7 @@ class CsvDecoder(Decoder):
                     chunk = replace(chunk, rejected=rejected)
                 yield chunk
 
-    def _conform(self, text: pa.RecordBatch, spelling: Spelling) -> Any:
+    def _conform(self, text: pa.RecordBatch, spelling: Spelling) -> tuple[Batch, dict[int, str]]:
         batch, bad = self._reader.conform(text, spelling)
         if not bad:
             return batch, bad

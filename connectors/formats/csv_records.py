@@ -1,10 +1,8 @@
-"""The layout of a CSV file, and its records as columns of text."""
+"""The records of a CSV file, as columns of text that know their lines."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,140 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from flowgraph.connectors.formats.lines import NOT_UTF8, Lines, is_utf8
-from flowgraph.connectors.formats.survey import kind_of
-from flowgraph.connectors.tables import distinct_names
+from flowgraph.connectors.formats.csv_layout import Layout
+from flowgraph.connectors.formats.lines import LONGEST_ROW, NOT_UTF8, Lines, is_utf8
 from flowgraph.core import arrays
-from flowgraph.core.conform import fold
 from flowgraph.core.connector import Rejection
-from flowgraph.core.errors import PlanError
 from flowgraph.core.types import BOOLEAN, TEXT
 
-_DELIMITERS = "\t;|,"  # In a tie the rarer one wins, since commas also turn up within values.
-_SAMPLE_LINES = 200
-
-
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    names: list[str]
-    start: int
-    """The number of the first line after the header."""
-    header: bytes = b""
-    padded: bool = False
-    """Whether spaces round the values are only for looks."""
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user has said of the layout."""
-
-    delimiter: str | None
-    header: bool | None
-    skip: int | None
-    declared: Sequence[str]
-
-
-def find_layout(head: Lines, hints: Hints) -> Layout | None:
-    """None if the file is blank. `csv.Sniffer` is no help here: a title misleads it."""
-    skip = min(hints.skip or 0, head.count)
-    sample = [head.raw(line) for line in range(skip, min(head.count, skip + _SAMPLE_LINES))]
-    _require_utf8(head, skip, sample)
-    text = [raw.decode(errors="replace") for raw in sample]
-    readings = {each: _records(text, each) for each in hints.delimiter or _DELIMITERS}
-    delimiter = max(
-        readings,
-        key=lambda each: (
-            _agreement(readings[each]),
-            each == "," and not _agreement(readings[each]),
-        ),
-    )
-    if not (records := readings[delimiter]):
-        return None
-    declared = set(map(fold, hints.declared))
-    matches = [len(declared & set(map(fold, cells))) for _, _, cells in records]
-    place = matches.index(max(matches)) if any(matches) else _first_full(records)
-    place = place if hints.skip is None else 0
-    begin, end, cells = records[place]
-    header = hints.header
-    if header is None:
-        header = any(matches) or not _is_data(cells, [each[2] for each in records[place + 1 :]])
-        if not header and not declared:
-            raise PlanError(
-                f"{head.name}:{skip + begin + 1}: {text[begin].strip():.80} looks like a row, not "
-                "like column names. Add ?header=false or ?header=true, or declare the columns."
-            )
-    if not header:
-        if declared and len(cells) != len(declared):
-            raise PlanError(
-                f"{head.name} has no header and {len(cells)} columns, but the schema declares "
-                f"{len(declared)}. Declare them all, in order."
-            )
-        names = list(hints.declared) or distinct_names([""] * len(cells))
-        return Layout(delimiter, names, skip + 1)
-    raw = b"".join(sample[begin:end])
-    if not is_utf8(raw):
-        raise PlanError(f"{head.name}:{skip + begin + 1}: {NOT_UTF8}")
-    width = max(_filled_width(cells), _usual_width(records[place:]))
-    padded = any(each != each.strip() for each in cells) or f"{delimiter} " in text[begin]
-    return Layout(delimiter, distinct_names(cells[:width]), skip + end + 1, raw, padded)
-
-
-Record = tuple[int, int, list[str]]
-
-
-def _require_utf8(head: Lines, skip: int, sample: list[bytes]) -> None:
-    """One bad line is a bad row. Several, and few good ones beyond ASCII, are another encoding."""
-    bad = [line for line, raw in enumerate(sample) if not is_utf8(raw) or b"\0" in raw]
-    if len(bad) > 2 and 2 * len(bad) > sum(not raw.isascii() for raw in sample):
-        raise PlanError(f"{head.name}:{skip + bad[0] + 1}: {NOT_UTF8}")
-
-
-def _records(text: list[str], delimiter: str) -> list[Record]:
-    """Each record that is not blank, with its first line and the line after its last."""
-    reader, records, begin = csv.reader(text, delimiter=delimiter, skipinitialspace=True), [], 0
-    while begin < len(text):
-        try:
-            cells = next(reader)
-        except csv.Error:
-            cells = []
-        if _filled_width(cells):
-            records.append((begin, reader.line_num, cells))
-        begin = reader.line_num
-    return records
-
-
-def _filled_width(cells: list[str]) -> int:
-    return max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
-
-
-def _usual_width(records: list[Record]) -> int:
-    widths = Counter(_filled_width(cells) for _, _, cells in records)
-    return max(widths, key=lambda width: (widths[width], width))
-
-
-def _agreement(records: list[Record]) -> int:
-    """How many records have the same number of fields, if that is more than one."""
-    widths = Counter(len(cells) for _, _, cells in records)
-    most = max((count for width, count in widths.items() if width > 1), default=0)
-    return most if 2 * most >= min(len(records), 2 * 8) or 1 not in widths else 0
-
-
-def _first_full(records: list[Record]) -> int:
-    """Titles and notes above the header fill fewer cells than the rows do."""
-    usual = _usual_width(records)
-    for place, (_, _, cells) in enumerate(records):
-        is_full = _filled_width(cells) >= usual and not cells[0].startswith("# ")
-        if is_full and (len(cells) > 1 or len(records[-1][2]) == 1 or place == len(records) - 1):
-            return place
-    return 0
-
-
-def _is_data(cells: list[str], following: list[list[str]]) -> bool:
-    """Whether it holds numbers or times, and no word that stands above a column of them."""
-    kinds = [kind_of(cell) for cell in cells]
-    below = {p for row in following[:5] for p, cell in enumerate(row) if kind_of(cell) == "data"}
-    return "data" in kinds and not any(k == "text" and p in below for p, k in enumerate(kinds))
+_UNPAIRED = 'its quotes do not pair up, or it holds a bare return. Write " in a value as "".'
 
 
 @dataclass
@@ -164,9 +35,13 @@ class Records:
         return self.lines.locate(line, self.spans.get(line, 1))
 
 
+class _UnfinishedError(Exception):
+    """A quoted value is still open where the block ends."""
+
+
 class RecordReader:
-    """Arrow parses the lines that are plainly records. The few others go through `csv`, so that a
-    line with a stray quote is rejected alone, and does not swallow those after it.
+    """Arrow parses the lines that are plainly records. The few others are looked at first, since
+    Arrow lets a stray quote swallow the lines after it, and does not tell a row's line.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -179,17 +54,21 @@ class RecordReader:
             check_utf8=False,
         )
         self._empty = pa.record_batch([pa.nulls(0, TEXT)] * len(names), names=names)
-        mark = rf"\x{ord(layout.delimiter):02x}"
-        cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
+        mark, pad = rf"\x{ord(layout.delimiter):02x}", "" if layout.delimiter == " " else " *"
+        cell = rf'(?:"(?:[^"]|"")*"|{pad}(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
         self._plain = rf"^{mark.join([cell] * len(names))}\r?\n$"
         self._blank = rf'^(?:[\s{mark}]|"")*$'
+        quoted = rf'{pad}"((?:[^"]++|"")*+)(?:"{pad}|\Z)'
+        self._cell = re.compile(
+            rf'(?:{quoted}|(?!{pad}")([^{mark}\r\n]*+))({mark}|\r?\n|\Z)'.encode()
+        )
+        self._beside_quote = np.isin(np.arange(256), list(f'{layout.delimiter}"\r\n'.encode()))
 
     def read(self, blocks: Iterable[Lines]) -> Generator[Records, None, None]:
         held: Lines | None = None
         for lines in blocks:
             if held and lines.count:
-                joined = held.data + lines.data, held.first, held.count + lines.count
-                lines, held = Lines(lines.name, *joined, lines.progress, lines.rejected), None
+                lines, held = replace(lines, data=held.data + lines.data, first=held.first), None
             if lines.first < self._layout.start:
                 lines = _after(lines, min(self._layout.start - lines.first, lines.count))
             records, used = self._split(lines, last=False)
@@ -202,16 +81,14 @@ class RecordReader:
     def _split(self, lines: Lines, *, last: bool) -> tuple[Records, int]:
         """The records, and how many lines they use: a quoted value may go on in the next block."""
         data, header, valid = lines.data, self._layout.header, is_utf8(lines.data)
-        repeats_header = bool(header) and header in data
-        if valid and b'"' not in data and not repeats_header:
-            try:
+        # Files joined end to end repeat their header. In a single column it may well be a value.
+        repeats_header = bool(header) and len(self._layout.names) > 1 and header in data
+        if valid and not repeats_header and self._quotes_are_plain(data):
+            with suppress(pa.ArrowInvalid):
                 text = self._parse(data)
                 if text.num_rows == lines.count and not _may_have_blank_rows(text):
-                    return Records(
-                        lines, text, range(lines.count), {}, [*lines.rejected]
-                    ), lines.count
-            except pa.ArrowInvalid:
-                pass
+                    places = range(lines.count)
+                    return Records(lines, text, places, {}, [*lines.rejected]), lines.count
         array = lines.array()
         skipped = arrays.truth(pc.match_substring_regex(array, self._blank))
         if repeats_header:
@@ -221,57 +98,63 @@ class RecordReader:
             plain &= [is_utf8(raw) for raw in array.to_pylist()]
         return self._mend(lines, plain, np.flatnonzero(~plain & ~skipped).tolist(), last=last)
 
+    def _quotes_are_plain(self, data: bytes) -> bool:
+        """Whether each quote opens a value, closes one, or is doubled within one."""
+        if b'"' not in data:
+            return True
+        text = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(text == ord('"'))
+        outer = text[np.append(quotes[::2] - 1, quotes[1::2] + 1)]  # At -1 there is a newline too.
+        return len(quotes) % 2 == 0 and bool(self._beside_quote[outer].all())
+
     def _mend(
         self, lines: Lines, plain: arrays.Mask, odd: list[int], *, last: bool
     ) -> tuple[Records, int]:
-        width, used, after = len(self._layout.names), lines.count, 0
-        mended, spans, rejected = io.StringIO(), {}, list(lines.rejected)
-        writer = csv.writer(mended, delimiter=self._layout.delimiter, quoting=csv.QUOTE_ALL)
+        used, after = lines.count, 0
+        mended, spans, rejected = [], {}, list(lines.rejected)
         for line in odd:
             if line < after:
                 continue
-            reader = csv.reader(
-                self._text_from(lines, line),
-                delimiter=self._layout.delimiter,
-                skipinitialspace=True,
-                strict=True,
-            )
             try:
-                cells = next(reader)
-                problem = f"it has {len(cells)} fields, but the header has {width}."
-                fits = len(cells) >= width >= _filled_width(cells)
-            except UnicodeDecodeError:
-                problem, fits = NOT_UTF8, False
-            except csv.Error as error:
-                if "end of data" in str(error) and not last:
+                record = self._record(lines.data, start := int(lines.starts[line]))
+            except _UnfinishedError:
+                if not last and len(lines.data) - start <= LONGEST_ROW:
                     used = line
                     break
-                problem, fits = (
-                    f'its quotes do not pair up ({error}). Write " in a value as "".',
-                    False,
-                )
-            if fits:
-                writer.writerow(cells[:width])
-                spans[line], after = reader.line_num, line + reader.line_num
-                plain[line:after] = False
+                rejected.append(lines.reject(line, _UNPAIRED))
+            except ValueError as error:
+                rejected.append(lines.reject(line, str(error)))
             else:
-                rejected.append(lines.reject(line, problem))
+                mended.append(record)
+                spans[line] = record.count(b"\n")
+                after = line + spans[line]
+                plain[line:after] = False
         plain[used:] = False
         kept = lines.array().filter(arrays.column(plain, BOOLEAN))
         data = kept.buffers()[2][: arrays.buffer(kept, np.int64, 1)[-1]] if len(kept) else b""
-        text = self._parse(b"".join((data, mended.getvalue().encode())))
+        text = self._parse(b"".join((data, *mended)))
         places = np.append(np.flatnonzero(plain), np.array(list(spans), np.int64))
         if spans:
             order = places.argsort()
             text, places = text.take(arrays.column(order)), places[order]
         return Records(lines, text, places, spans, rejected), used
 
-    def _text_from(self, lines: Lines, start: int) -> Iterator[str]:
-        for line in range(start, lines.count):
-            text = lines.raw(line).decode()
-            if self._layout.padded:
-                text = re.sub(rf'" +(?={re.escape(self._layout.delimiter)}|\r?$)', '"', text)
-            yield text
+    def _record(self, data: bytes, start: int) -> bytes:
+        """The record that starts here, with each value in quotes, or a ValueError."""
+        delimiter, width = self._layout.delimiter.encode(), len(self._layout.names)
+        cells, end = [], delimiter
+        while end == delimiter:
+            if not (match := self._cell.match(data, start)):
+                raise ValueError(_UNPAIRED)
+            (quoted, bare, end), start = match.groups(), match.end()
+            cells.append(bare.replace(b'"', b'""') if quoted is None else quoted)
+        if not end:
+            raise _UnfinishedError
+        if len(cells) < width or b"".join(cells[width:]).strip():
+            raise ValueError(f"it has {len(cells)} fields, but the header has {width}.")
+        if not is_utf8(record := delimiter.join(b'"%b"' % each for each in cells[:width])):
+            raise ValueError(NOT_UTF8)
+        return record + b"\n"
 
     def _parse(self, data: bytes) -> pa.RecordBatch:
         if not data:
@@ -284,8 +167,7 @@ class RecordReader:
 
 
 def _after(lines: Lines, count: int) -> Lines:
-    data = lines.data[lines.starts[count] :]
-    return replace(lines, data=data, first=lines.first + count, count=lines.count - count)
+    return replace(lines, data=lines.data[lines.starts[count] :], first=lines.first + count)
 
 
 def _may_have_blank_rows(text: pa.RecordBatch) -> bool:

@@ -37,7 +37,7 @@ def one_value_a_line(
         starts = filled[np.searchsorted(filled, np.append(0, ends + 1)[:-1])]
         flat[breaks], flat[ends] = ord(" "), ord("\n")
         numbers = (line + np.searchsorted(breaks, starts)).tolist()
-        yield Lines(name, flat.tobytes(), line, len(ends), progress, numbers=numbers)
+        yield Lines(name, flat.tobytes(), line, progress, numbers=numbers)
         rest, line = data[stop:], line + len(breaks)
         if len(rest) > LONGEST_ROW:
             raise PlanError(
@@ -46,4 +46,4 @@ def one_value_a_line(
             )
     if rest.strip():
         line += rest[: len(rest) - len(rest.lstrip())].count(b"\n")
-        yield Lines(name, rest.replace(b"\n", b" ") + b"\n", line, 1, 1.0)
+        yield Lines(name, rest.replace(b"\n", b" ") + b"\n", line, 1.0)

@@ -27,7 +27,6 @@ class Lines:
     name: str
     data: bytes
     first: int
-    count: int
     progress: float | None = None
     rejected: Sequence[Rejection] = ()
     numbers: Sequence[int] | None = None
@@ -37,6 +36,13 @@ class Lines:
     def starts(self) -> arrays.Indices:
         """Where each line starts, and where the last one ends."""
         return np.append(0, np.flatnonzero(np.frombuffer(self.data, np.uint8) == 10) + 1)
+
+    @property
+    def count(self) -> int:
+        return len(self.starts) - 1
+
+    def view(self, span: range) -> memoryview:
+        return memoryview(self.data)[self.starts[span.start] : self.starts[span.stop]]
 
     def array(self) -> pa.Array:
         buffers = [None, pa.py_buffer(self.starts), pa.py_buffer(self.data)]
@@ -58,16 +64,14 @@ class Lines:
 
 def encoding_option(options: Options) -> str | None:
     encoding = options.text("encoding")
+    if encoding is None:
+        return None
     try:
-        return encoding and "".encode(encoding) is not None and codecs.lookup(encoding).name  # type: ignore[return-value]
+        "".encode(encoding)  # Also refuses codecs that are not for text, such as base64.
     except LookupError:
         problem = f"encoding={encoding} is unknown. Use a name such as utf-8, cp1252 or utf-16."
         raise options.error(problem) from None
-
-
-def count_of(byte: int, data: bytes | memoryview) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
+    return codecs.lookup(encoding).name
 
 
 def is_utf8(data: bytes) -> bool:
@@ -101,17 +105,18 @@ def split_lines(name: str, blocks: Blocks) -> Generator[Lines, None, None]:
         length += end or len(data)
         if not end:
             rest = rest + data if length <= LONGEST_ROW else rest[:1024]
-            yield Lines(name, b"", line, 0, progress)
+            yield Lines(name, b"", line, progress)
             continue
         rejected, start = [], 0
         if length > LONGEST_ROW:
             reason = f"the line is over {LONGEST_ROW >> 20} MB long. Only its start is shown."
             rejected.append(Rejection(f"{name}:{line}", reason, rest[:1024]))
             rest, start, line = b"", end, line + 1
-        whole = b"".join((rest, memoryview(data)[start:stop]))
-        count = count_of(10, whole)
-        yield Lines(name, whole, line, count, progress, rejected)
-        rest, length, line = data[stop:], len(data) - stop, line + count
+        lines = Lines(
+            name, b"".join((rest, memoryview(data)[start:stop])), line, progress, rejected
+        )
+        rest, length, line = data[stop:], len(data) - stop, line + lines.count
+        yield lines
 
 
 def _ended(blocks: Blocks) -> Iterator[tuple[bytes, float | None]]:

@@ -20,9 +20,6 @@ from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, TIME, TIME
 BLANKS = ("", "na", "n/a", "#n/a", "null", "none", "\\n", "-")
 """In any letter case, these are NULL in a column that is not text."""
 
-# A shape is a value with each digit but a leading zero made 1. A column has few shapes.
-_SHAPES = np.arange(256, dtype=np.uint8)
-_SHAPES[ord("0") : ord("9") + 1] = ord("1")
 _SIGN, _SPACE = "[-+\u2212]?", "' \u00a0\u202f"
 _KINDS = [
     (kind, re.compile(pattern, re.IGNORECASE))
@@ -40,7 +37,8 @@ _KINDS = [
         "float": rf"{_SIGN}(1+e[-+]?1{{1,3}}|nan|inf|infinity)",
         "boolean": "true|false",
         "time": r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?",
-        "when": r"(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+        "when": r"(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|"
+        r"\d\d[-.]\d\d[-.]\d\d"
         r"|(\w{0,9}[-/,. ]+){0,2}(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[-/,. ]+\d).*",
     }.items()
 ]
@@ -66,10 +64,12 @@ def _kind_of(shape: str) -> str:
 
 
 def _shapes(text: pa.Array) -> pa.Array:
+    """Each value with every digit but a leading zero made 1. A column has few shapes."""
     offsets = arrays.buffer(text, np.int32, extra=1)
     data = np.frombuffer(text.buffers()[2] or b"", np.uint8, offsets[-1])
-    shaped, firsts = _SHAPES.take(data), offsets[:-1][np.diff(offsets) > 0]
-    shaped[firsts[data[firsts] == ord("0")]] = ord("0")
+    shaped = data - (data - ord("0") < 10) * (data - ord("1"))
+    firsts = offsets[:-1][np.diff(offsets) > 0]
+    shaped[firsts[data.take(firsts) == ord("0")]] = ord("0")
     return pa.Array.from_buffers(TEXT, len(text), [None, *map(pa.py_buffer, (offsets, shaped))])
 
 
@@ -91,7 +91,8 @@ class Tally:
         text = text.drop_null()
         for piece in (text[:256], text[256:]):
             if len(piece) and not self.is_text:
-                self._add(pc.ascii_trim_whitespace(piece))
+                spaced = (np.frombuffer(piece.buffers()[2] or b"", np.uint8) <= ord(" ")).any()
+                self._add(pc.ascii_trim_whitespace(piece) if spaced else piece)
 
     def _add(self, text: pa.Array) -> None:
         shapes = _shapes(text).dictionary_encode()

@@ -1,7 +1,7 @@
 """Learns the columns of rows that are dicts, from JSON or from Python."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -45,15 +45,15 @@ class _Values:
         self._items: _Values | None = None
         self._fields = ValueSurvey(strays, nested=True)
 
-    def add(self, values: Iterable[Any]) -> None:
+    def add(self, values: list[Any]) -> None:
         if self.repeats and (usual := self.all_counts().most_common(1)):
             self.counts[usual[0][0]] += self.repeats
         self.repeats = 0
-        by_class = defaultdict(list)
-        for value in values:
-            by_class[type(value)].append(value)
-        by_class.pop(type(None), None)
-        for class_, alike in by_class.items():
+        classes = dict.fromkeys(map(type, values))
+        for class_ in (each for each in classes if each is not type(None)):
+            alike: list[Any] = (
+                values if len(classes) == 1 else [v for v in values if type(v) is class_]
+            )
             type_ = next((arrow for python, arrow in _TYPES if issubclass(class_, python)), TEXT)
             self.examples.setdefault(type_, alike[0])
             if class_ is str and not self._nested:
@@ -63,7 +63,7 @@ class _Values:
                 type_ = TEXT  # Such a number is an id, whose last digits a float would lose.
             elif type_ == _LIST:
                 self._items = self._items or _Values(self.name, self._strays, nested=True)
-                self._items.add(item for each in alike for item in each)
+                self._items.add([item for each in alike for item in each])
             elif type_ == _STRUCT and len(self._fields.columns) <= MOST_KEYS:
                 self._fields.add(alike)
             self.counts[type_] += len(alike)

@@ -81,13 +81,24 @@ def columns_of(spec: Any, timezone: str | None = None) -> list[Declared]:
     return _columns(spec, zone_of(timezone) if timezone else None, ())
 
 
-def attribute_for(name: str, place: int) -> str:
-    plain = name.isidentifier() and name.isascii() and not name.startswith("__")
-    return name if plain and not keyword.iskeyword(name) else f"_column{place}"
+def attributes_for(names: Sequence[str]) -> list[str]:
+    """Each name itself if Python allows that, and else a stand-in that is none of the names."""
+    prefix = "_column"
+    while any(fold(name).startswith(prefix) for name in names):
+        prefix += "_"
+
+    def is_plain(name: str) -> bool:
+        allowed = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+        return allowed and not name.startswith("__")
+
+    return [name if is_plain(name) else f"{prefix}{place}" for place, name in enumerate(names)]
 
 
-def struct_of(columns: Sequence[Declared], *, closed: bool = False) -> type[msgspec.Struct]:
-    """A Struct that checks rows, and then holds only values that Arrow takes."""
+def struct_of(columns: Sequence[Declared]) -> type[msgspec.Struct]:
+    """A Struct that checks rows, and then holds only values that Arrow takes.
+
+    It refuses unknown keys, so that one in another letter case is looked at, and is not lost.
+    """
     finishing = [(each, each.kind.finish) for each in columns if each.kind.finish]
 
     def finish_all(row: msgspec.Struct) -> None:
@@ -111,13 +122,14 @@ def struct_of(columns: Sequence[Declared], *, closed: bool = False) -> type[msgs
         namespace={"__post_init__": finish_all} if finishing else None,
         kw_only=True,
         gc=False,
-        forbid_unknown_fields=closed,
+        forbid_unknown_fields=True,
     )
 
 
 def _columns(spec: Any, zone: tzinfo | None, within: tuple[Any, ...]) -> list[Declared]:
-    columns, seen = [], set()
-    for place, (name, attribute, annotation, default, factory) in enumerate(_fields(spec)):
+    columns, seen, fields = [], set(), _fields(spec)
+    attributes = attributes_for([each[1] for each in fields])
+    for attribute, (name, _, annotation, default, factory) in zip(attributes, fields, strict=True):
         if fold(name) in seen:
             raise PlanError(
                 f"column {name} is declared twice (letter case is ignored). Rename one."
@@ -129,7 +141,7 @@ def _columns(spec: Any, zone: tzinfo | None, within: tuple[Any, ...]) -> list[De
             raise PlanError(f"column {name}: {error}") from None
         if default is msgspec.UNSET or default is None:
             kind, default = kind.or_none(), None
-        columns.append(Declared(name, attribute_for(attribute, place), kind, default, factory))
+        columns.append(Declared(name, attribute, kind, default, factory))
     if not columns:
         raise PlanError(f"the schema {spec!r} has no columns. Declare at least one, with its type.")
     return columns
@@ -218,7 +230,7 @@ def _kind(hint: Any, zone: tzinfo | None, within: tuple[Any, ...], **limits: Any
     elif hint is int:
         low = {} if limits.keys() & {"gt", "ge"} else {"ge": _LOWEST}
         high = {} if limits.keys() & {"lt", "le"} else {"le": _HIGHEST}
-        checked = Annotated[int, Meta(**limits | low | high)]  # type: ignore[valid-type]
+        checked = Annotated[int, Meta(**limits | low | high)]
         return Kind(types.INTEGER, checked, narrow=bool(limits))
     elif isinstance(hint, type) and hint in _ARROW:
         return _limited(Kind(_ARROW[hint], hint, _finisher(hint, zone)), limits)

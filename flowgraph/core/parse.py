@@ -90,7 +90,7 @@ def localize(naive: pa.Array, timezone: str | None) -> pa.Array:
         def instants(shift: int, skipped: str) -> arrays.Indices:
             shifted = arrays.column(wall - shift, NAIVE, valid)
             zoned = pc.assume_timezone(shifted, timezone, ambiguous="earliest", nonexistent=skipped)
-            return arrays.values(zoned) + shift
+            return np.asarray(arrays.values(zoned) + shift)
 
         early, late = instants(0, "earliest"), instants(0, "latest")
         micros = np.where(early == late, early, instants(DAY, "latest"))
@@ -109,9 +109,11 @@ def _numbers(text: pa.Array, type_: pa.DataType, decimal: str) -> pa.Array:
     )
     if grouped.true_count:
         text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
-    text = pc.utf8_ltrim(pc.replace_substring(text, "\u2212", "-"), "+")
-    text = _only(text, rf"(?i)-?((\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?|nan|inf|infinity)")
-    text = pc.replace_substring(text, ",", ".")
+    text = pc.replace_substring(text, "\u2212", "-")
+    text = _only(
+        text, rf"(?i)[-+]?((\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?|nan|inf|infinity)"
+    )
+    text = pc.replace_substring(pc.utf8_ltrim(text, "+"), ",", ".")
     if type_ != INTEGER:
         return cast_or_null(text, type_)
     whole = cast_or_null(_only(pc.replace_substring_regex(text, r"\.0*$", ""), r"-?\d+"), INTEGER)

@@ -3,9 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache, partial
-from struct import pack
 from typing import Any
 
 import msgspec
@@ -13,16 +11,14 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from flowgraph.core import arrays
 from flowgraph.core.batch import Batch, Deferred
 from flowgraph.core.conform import conform, fold, without
-from flowgraph.core.declared import Declared, attribute_for, columns_of, struct_of
+from flowgraph.core.declared import Declared, attributes_for, columns_of, struct_of
 from flowgraph.core.errors import SchemaError, suggest
 from flowgraph.core.parse import Spelling
-from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TIMESTAMP, sql_name
+from flowgraph.core.pyvalues import column_builder, python_values
+from flowgraph.core.types import INTEGER, sql_name
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _convert, _encode = msgspec.convert, msgspec.msgpack.encode
 
 
@@ -39,14 +35,18 @@ def _schema(columns: Sequence[Declared]) -> pa.Schema:
 
 
 class RowReader:
-    """Checks Python rows against a schema, and turns those that pass into batches."""
+    """Checks Python rows against a schema, and turns those that pass into batches.
 
-    def __init__(self, spec: Any, timezone: str | None = None) -> None:
+    Keys that the schema lacks are left out. But if it was `learned` from rows, then every key was
+    meant to be a column, and a row with a new one is refused.
+    """
+
+    def __init__(self, spec: Any, timezone: str | None = None, *, learned: bool = False) -> None:
+        self._learned = learned
         self.columns = columns_of(spec, timezone)
         self.schema = _schema(self.columns)
         self.timezone = timezone
-        # Closed, so that a key in another letter case takes the slow path instead of being lost.
-        self._row = struct_of(self.columns, closed=True)
+        self._row = struct_of(self.columns)
         self._rows: Any = list.__class_getitem__(self._row)
         self._has_text = any("string" in str(each.type) for each in self.schema)
         self._by_name = {fold(each.attribute): each for each in self.columns}
@@ -137,7 +137,9 @@ class RowReader:
         for name, value in given.items():
             column = self._by_name.get(fold(str(name)))
             if column and (name == column.name or column.key not in values):
-                values[column.key] = _plain(value, column.kind.arrow)
+                values[column.key] = self._plain(value, column.kind.arrow)
+            elif not column:
+                self._pass_over(name, value)
         try:
             checked = _convert(values, self._row, from_attributes=True)
             _encode(checked)
@@ -148,6 +150,27 @@ class RowReader:
         except msgspec.ValidationError as error:
             raise SchemaError(self._explain(str(error), values, given)) from None
         return checked
+
+    def _plain(self, value: Any, type_: pa.DataType) -> Any:
+        value = _builtin(value)
+        if type_ == INTEGER and isinstance(value, float) and value.is_integer():
+            return int(value)
+        if isinstance(value, list | tuple) and pa.types.is_list(type_):
+            return [self._plain(item, type_.value_type) for item in value]
+        if not (isinstance(value, Mapping) and pa.types.is_struct(type_)):
+            return value
+        fields, plain = _fields_of(type_), {}
+        for name, item in value.items():
+            if field := fields.get(fold(str(name))):
+                plain[field.key] = self._plain(item, field.kind.arrow)
+            else:
+                self._pass_over(name, item)
+        return plain
+
+    def _pass_over(self, key: Any, value: Any) -> None:
+        if self._learned and value is not None:
+            problem = f"key {key!r:.80} was not seen when the columns were learned."
+            raise SchemaError(f"{problem} Give a schema.")
 
     def _as_mapping(self, row: Any) -> Mapping[Any, Any]:
         if isinstance(row, Mapping):
@@ -187,32 +210,20 @@ def _refusal(column: Declared, value: Any, cause: str) -> str:
     )
 
 
-def _plain(value: Any, type_: pa.DataType) -> Any:
+@lru_cache(maxsize=1024)
+def _fields_of(type_: pa.DataType) -> dict[str, Declared]:
+    return {fold(each.name): each for each in columns_of(type_)}
+
+
+def _builtin(value: Any) -> Any:
+    """Python's own form of a NumPy or pandas value."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         value = value.astype(f"{value.dtype.kind}8[us]")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     elif hasattr(value, "to_pydatetime"):
         value = value.to_pydatetime(warn=False) if value == value else None
-    if type_ == INTEGER and isinstance(value, float) and value.is_integer():
-        return int(value)
-    return None if value is msgspec.UNSET else value
-
-
-def column_builder(column: Declared) -> Callable[[Sequence[Struct]], pa.Array]:
-    """A function from checked rows to this column."""
-    # A comprehension that names its attribute is over twice as fast as `attrgetter`.
-    values = eval(f"lambda rows: [row.{column.attribute} for row in rows]")
-    type_ = column.kind.arrow
-    code = {INTEGER: "q", FLOAT: "d"}.get(type_)
-    if code is None or column.kind.nullable:
-        return lambda rows: pa.array(values(rows), type_)
-
-    def build(rows: Sequence[Struct]) -> pa.Array:
-        packed = pa.py_buffer(pack(f"{len(rows)}{code}", *values(rows)))
-        return pa.Array.from_buffers(type_, len(rows), [None, packed])
-
-    return build
+    return None if value is msgspec.UNSET or type(value).__name__ == "NAType" else value
 
 
 class RowWriter:
@@ -229,6 +240,8 @@ class RowWriter:
 
     def dicts(self, batch: Batch) -> list[dict[str, Any]]:
         names = self._names
+        if names == self.type.__struct_fields__:
+            return list(map(msgspec.structs.asdict, map(self.type, *self._values(batch))))
         return [dict(zip(names, row)) for row in zip(*self._values(batch))]  # noqa: B905
 
     def _values(self, batch: Batch) -> list[list[Any]]:
@@ -237,7 +250,7 @@ class RowWriter:
 
 @lru_cache(maxsize=1024)
 def _output_struct(name: str, columns: tuple[str, ...]) -> type[Struct]:
-    attributes = {attribute_for(each, place): each for place, each in enumerate(columns)}
+    attributes = dict(zip(attributes_for(columns), columns, strict=True))
     awkward = {attribute: each for attribute, each in attributes.items() if attribute != each}
     namespace: dict[str, Any] = {
         each: property(operator.attrgetter(attribute))
@@ -258,36 +271,3 @@ def _output_struct(name: str, columns: tuple[str, ...]) -> type[Struct]:
         order=True,
         gc=False,
     )
-
-
-def python_values(type_: pa.DataType) -> Callable[[pa.Array], list[Any]]:
-    """A function from a column of this type to its Python values. Arrow's is slow for times."""
-    if type_ == TIMESTAMP:
-        return partial(_times, _EPOCH, _MICROSECOND, INTEGER)
-    if type_ == INTERVAL:
-        return partial(_times, timedelta(), _MICROSECOND, INTEGER)
-    if type_ == DATE:
-        return partial(_times, date(1970, 1, 1), timedelta(days=1), pa.int32())
-    if "timestamp" in str(type_):
-        return _lists if pa.types.is_list(type_) else _dicts
-    return operator.methodcaller("to_pylist")
-
-
-def _times(zero: Any, unit: timedelta, stored: pa.DataType, array: pa.Array) -> list[Any]:
-    if len(array) < 16 or array.null_count:
-        counts = array.view(stored).to_pylist()
-        return [None if count is None else zero + count * unit for count in counts]
-    lengths = arrays.values(array).astype("m8[us]" if stored == INTEGER else "m8[D]")
-    return list(map(zero.__add__, lengths.tolist()))
-
-
-def _lists(array: pa.Array) -> list[Any]:
-    items = iter(python_values(array.type.value_type)(array.flatten()))
-    lengths = array.value_lengths().to_pylist()
-    return [None if n is None else [next(items) for _ in range(n)] for n in lengths]
-
-
-def _dicts(array: pa.Array) -> list[Any]:
-    rows = RowWriter(pa.schema(array.type)).dicts(Batch(array.flatten(), len(array)))
-    valid = array.is_valid().to_pylist()
-    return [row if present else None for row, present in zip(rows, valid, strict=True)]

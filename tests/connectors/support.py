@@ -1,0 +1,91 @@
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import duckdb
+import pyarrow as pa
+from hypothesis import strategies as st
+
+from flowgraph.connectors import open_sink, open_source
+from flowgraph.core import types
+from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.conform import conform_table
+
+
+@dataclass
+class Read:
+    source: object
+    chunks: list
+
+    @property
+    def table(self):
+        schema = self.source.schema
+        return pa.Table.from_batches([each.batch.to_arrow(schema) for each in self.chunks], schema)
+
+    @property
+    def rows(self):
+        return [tuple(row.values()) for row in self.table.to_pylist()]
+
+    @property
+    def types(self):
+        return {each.name: types.sql_name(each.type) for each in self.source.schema}
+
+    @property
+    def rejected(self):
+        return [each for chunk in self.chunks for each in chunk.rejected]
+
+    @property
+    def rejected_lines(self):
+        return [int(each.position.rpartition(":")[2]) for each in self.rejected]
+
+    @property
+    def located(self):
+        return [chunk.locate(row) for chunk in self.chunks for row in range(chunk.batch.size)]
+
+
+async def read(origin, schema=None, time=None, **options):
+    source = open_source(origin, schema, options)
+    chunks = [chunk async for chunk in source.read(time)]
+    assert all(chunk.batch.size <= BATCH_ROWS for chunk in chunks)
+    return Read(source, chunks)
+
+
+async def write(path, table, **options):
+    sink = open_sink(path, options)
+    await sink.open(table.schema)
+    for data in table.to_batches(BATCH_ROWS):
+        await sink.write(Batch.from_arrow(data))
+        await sink.flush()
+    await sink.close(complete=True)
+    return path
+
+
+def by_duckdb(path):
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'UTC'")
+        return conform_table(connection.sql(f"FROM '{path}'").to_arrow_table())
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC)
+
+
+SCALARS = {
+    "whole": (types.INTEGER, st.integers(-(2**63), 2**63 - 1)),
+    "real": (types.FLOAT, st.floats(allow_nan=False, allow_infinity=False)),
+    "truth": (types.BOOLEAN, st.booleans()),
+    "text": (types.TEXT, st.text(" ab1é😀,;\"'\n\r\t=+-@\\", min_size=1)),
+    "day": (types.DATE, st.dates()),
+    "clock": (types.TIME, st.times()),
+    "when": (types.TIMESTAMP, st.datetimes(timezones=st.just(UTC))),
+}
+
+
+@st.composite
+def tables(draw, columns=SCALARS):
+    """A row number, and then columns that may hold NULL."""
+    size = draw(st.integers(0, 12))
+    drawn = {
+        name: pa.array(draw(st.lists(st.none() | values, min_size=size, max_size=size)), type_)
+        for name, (type_, values) in columns.items()
+    }
+    return pa.table({"id": pa.array(range(size), types.INTEGER), **drawn})

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -89,19 +89,20 @@ class CrossingsSpec:
 
         return Crossings(self)
 
-    def bad_pings(self, batch: Batch) -> Iterable[tuple[int, str]]:
-        """The rows that have no key or no place on Earth, each with the reason."""
-        return self.read_positions(batch)[2]
+    def coordinates(self, batch: Batch) -> tuple[Degrees, Degrees]:
+        """As the pings give them. A NULL is NaN."""
+        return _floats(batch.column(self.position[0])), _floats(batch.column(self.position[1]))
 
-    def read_positions(self, batch: Batch) -> tuple[Degrees, Degrees, list[tuple[int, str]]]:
-        """Each ping's lon and lat, and the bad pings."""
-        lon, lat = xs, ys = [_floats(batch.column(column)) for column in self.position]
-        if project := to_lon_lat(self.crs):
-            lon, lat = project(xs, ys)
-        keys = batch.column(self.key)
-        if batch.size == 1 and is_on_earth(lon.item(), lat.item()) and not keys.null_count:
-            return lon, lat, []
-        good, has_key = is_on_earth(lon, lat), arrays.validity(keys)
+    def positions(self, batch: Batch) -> tuple[Degrees, Degrees]:
+        """Each ping's lon and lat."""
+        project = to_lon_lat(self.crs)
+        return project(*self.coordinates(batch)) if project else self.coordinates(batch)
+
+    def bad_pings(self, batch: Batch) -> list[tuple[int, str]]:
+        """The rows that have no key or no place on Earth, each with the reason."""
+        (xs, ys), project = self.coordinates(batch), to_lon_lat(self.crs)
+        good = is_on_earth(*self.positions(batch))
+        has_key = arrays.validity(batch.column(self.key))
         bad = []
         for row in (~(good if has_key is None else good & has_key)).nonzero()[0].tolist():
             x, y = float(xs[row]), float(ys[row])
@@ -112,7 +113,7 @@ class CrossingsSpec:
             else:
                 reason = why_off_earth(x, y)
             bad.append((row, reason))
-        return lon, lat, bad
+        return bad
 
 
 def _floats(column: pa.Array) -> Degrees:
@@ -120,8 +121,7 @@ def _floats(column: pa.Array) -> Degrees:
         # Arrow rounds a decimal correctly only from text.
         exact = column.cast(TEXT) if pa.types.is_decimal(column.type) else column
         column = exact.cast(FLOAT, safe=False)
-    values, valid = arrays.values(column), arrays.validity(column)
-    return values if valid is None else np.where(valid, values, np.nan)
+    return arrays.buffer(column.fill_null(math.nan) if column.null_count else column, np.float64)
 
 
 def plan_crossings(

@@ -2,35 +2,15 @@
 
 An expansion is a sum of floats that do not overlap, smallest first (Shewchuk, 1997). Products must
 not underflow, which holds for coordinates that are zero or further than 1e-60 from it.
-
-Numba's cache does not see that kernels depend on this file: after an edit, delete `__pycache__`.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba as nb
 import numpy as np
 
 from flowgraph.core.kernel import FloatGrid, OutFloats
+from flowgraph.spatial.compiling import ZERO, allocating, helper, inlined
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-ZERO = cast(int, np.int64(0))
-"""Numba would compile a helper once more for a variable that starts as a literal 0."""
-
-_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _SPLITTER = 2.0**27 + 1
 _CANCELLED = 1e-4
-
-
-def helper(function: _Function) -> _Function:
-    """A function that only kernels call. It counts no references, so it can make no array."""
-    return cast(_Function, nb.njit(_nrt=False, **_OPTIONS)(function))
-
-
-def _allocating(function: _Function) -> _Function:
-    return cast(_Function, nb.njit(_nrt=True, **_OPTIONS)(function))
 
 
 @helper
@@ -75,13 +55,13 @@ def _total(terms: OutFloats, count: int) -> float:
     return total
 
 
-@_allocating
+@allocating
 def _exact_turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> float:
     terms = np.empty(12)
     return _total(terms, _expand_turn(terms, ax, ay, bx, by, px, py))
 
 
-@helper
+@inlined
 def turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> float:
     """Twice the area of a, b, p: positive if p is left of a -> b. Good to 11 digits."""
     left, right = (bx - ax) * (py - ay), (by - ay) * (px - ax)
@@ -90,7 +70,7 @@ def turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> fl
     return _exact_turn(ax, ay, bx, by, px, py)
 
 
-@_allocating
+@allocating
 def meeting_order(
     points: FloatGrid, one: int, other: int, px: float, py: float, qx: float, qy: float
 ) -> float:

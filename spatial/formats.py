@@ -1,39 +1,30 @@
 """Geographic files, read as a table of attributes and a column of shapes."""
 
+import contextlib
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 import shapely.geometry
 
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.spatial.coordinates import import_extra
-from flowgraph.spatial.shapes import Shapes
+from flowgraph.spatial.shapes import Shapes, stretches
 
-_WKB_SLICE = 256
+_WKB_SLICE = 2**18
+_NO_GEOMETRY = (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError)
 
 
 class Features(NamedTuple):
     attributes: pa.Table
     shapes: Shapes
     crs: str | None
-
-
-class _Feature(msgspec.Struct, gc=False):
-    type: str = ""
-    id: Any = None
-    properties: dict[str, Any] | None = None
-    geometry: msgspec.Raw = msgspec.Raw(b"null")
-
-
-class _Document(_Feature, gc=False):
-    features: list[_Feature] = []
-    crs: dict[str, Any] | None = None
 
 
 def read_features(path: Path, layer: str | None) -> Features:
@@ -51,38 +42,73 @@ def read_features(path: Path, layer: str | None) -> Features:
 
 
 def _read_geojson(path: Path) -> Features:
-    text = path.read_text("utf-8-sig")
-    document = msgspec.json.decode(text, type=_Document)
-    if document.type == "Topology":
-        raise PlanError(f"{path}: this is TopoJSON. Convert it to GeoJSON.")
-    features = document.features
-    if document.type != "FeatureCollection":
-        bare = _Feature(geometry=msgspec.Raw(text))
-        features = [document if document.type == "Feature" else bare]
+    try:
+        document = json.loads(path.read_bytes(), object_hook=_shape_early)
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        raise ValueError(
+            f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}, but found "
+            + (repr(found) if error.pos < len(error.doc) else "the end of the file")
+        ) from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not in UTF-8, which GeoJSON must be") from error
+    features = _features_of(document)
     shapes = np.empty(len(features), np.object_)
     for number, feature in enumerate(features):
         try:
-            if (geometry := msgspec.json.decode(feature.geometry)) is not None:
-                shapes[number] = shapely.geometry.shape(geometry)
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            shapely.errors.ShapelyError,
-        ) as error:
+            shapes[number] = _shape(feature["geometry"] if "geometry" in feature else feature)
+        except _NO_GEOMETRY as error:
             raise PlanError(
                 f"{path}: feature {number + 1} has no GeoJSON geometry that can be read ({error}). "
                 "Mend or remove it."
             ) from error
-    rows = [feature.properties or {} for feature in features]
+    rows = [feature.get("properties") or {} for feature in features]
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: [row.get(name) for row in rows] for name in names}
-    ids = [feature.id for feature in features]
+    ids = [feature.get("id") for feature in features]
     if any(each is not None for each in ids) and "id" not in map(str.lower, names):
         columns = {"id": ids, **columns}
     table = pa.table({name: column_of(values) for name, values in columns.items()})
-    return Features(table, shapes, ((document.crs or {}).get("properties") or {}).get("name"))
+    return Features(table, shapes, _crs_of(document))
+
+
+def _shape_early(item: dict[str, Any]) -> dict[str, Any]:
+    """As each feature is parsed, so that its lists go at once and other threads get their turn."""
+    if item.get("type") == "Feature":
+        with contextlib.suppress(*_NO_GEOMETRY):  # It is reported later, with its number.
+            item["geometry"] = _shape(item.get("geometry"))
+    return item
+
+
+def _shape(geometry: Any) -> shapely.Geometry | None:
+    is_made = geometry is None or isinstance(geometry, shapely.Geometry)
+    return geometry if is_made else shapely.geometry.shape(geometry)
+
+
+def _features_of(document: Any) -> list[dict[str, Any]]:
+    match document:
+        case {"type": "Topology"}:
+            raise ValueError("this is TopoJSON, not GeoJSON")
+        case {"features": list(features)} | list(features):
+            pass
+        case {"type": str(kind)} if kind != "FeatureCollection":
+            features = [document]
+        case _:
+            raise ValueError('this is not GeoJSON: it has no list of "features"')
+    for number, feature in enumerate(features, 1):
+        if not isinstance(feature, dict) or not isinstance(feature.get("properties") or {}, dict):
+            raise ValueError(f"feature {number} and its properties must be JSON objects")
+    return features
+
+
+def _crs_of(document: Any) -> str | None:
+    match document:
+        case {"crs": {"properties": {"name": str(name)}} | str(name)}:
+            return name
+        case {"crs": {"properties": {"code": code}}}:
+            return f"EPSG:{code}"
+    return None
 
 
 def column_of(values: list[Any]) -> pa.Array:
@@ -90,16 +116,18 @@ def column_of(values: list[Any]) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        texts = (
-            each if each is None or isinstance(each, str) else msgspec.json.encode(each).decode()
-            for each in values
-        )
+        known = (None if isinstance(each, float) and np.isnan(each) else each for each in values)
+        texts = (each if isinstance(each, str | None) else _as_json(each) for each in known)
         return pa.array(texts, pa.string())
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def _read_geoparquet(path: Path) -> Features:
     table = pq.ParquetFile(path).read()
-    geo = msgspec.json.decode((table.schema.metadata or {}).get(b"geo", b"{}"))
+    geo = json.loads((table.schema.metadata or {}).get(b"geo", b"{}"))
     name = geo.get("primary_column")
     if name not in table.column_names:
         raise PlanError(f"{path}: it names no geometry column. Save it as GeoParquet.")
@@ -109,7 +137,7 @@ def _read_geoparquet(path: Path) -> Features:
     crs = about.get("crs")
     if isinstance(crs, dict):
         code = crs.get("id")
-        crs = f"{code['authority']}:{code['code']}" if code else msgspec.json.encode(crs).decode()
+        crs = f"{code['authority']}:{code['code']}" if code else json.dumps(crs)
     boxes = {each[0] for each in about.get("covering", {}).get("bbox", {}).values()}
     return Features(table.drop_columns([name, *boxes]), _from_wkb(table[name]), crs)
 
@@ -128,8 +156,8 @@ def _read_with_gdal(path: Path, layer: str | None) -> Features:
 
 def _from_wkb(column: pa.ChunkedArray) -> Shapes:
     shapes = np.empty(len(column), object)
-    for start in range(0, len(column), _WKB_SLICE):
-        part = slice(start, start + _WKB_SLICE)
+    sizes = pc.binary_length(column.cast(pa.large_binary())).fill_null(0).to_numpy()
+    for part in stretches(sizes + 200, _WKB_SLICE):
         shapes[part] = shapely.from_wkb(column[part].to_numpy(), on_invalid="fix")
     return shapes
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowgraph.core.arrays import Indices
+from flowgraph.spatial.patches import COVERS, LIKE_CORNER, PATCH_WIDTH, REACHED, SPOT_SHIFT, survey
 from flowgraph.spatial.shapes import Shapes, border_edges
 from flowgraph.spatial.tiles import (
     CELL,
@@ -57,7 +58,7 @@ def build_index(shapes: Shapes) -> CellIndex:
     covers[1::2] = np.arange(len(shapes))
     budget = _COPIES_PER_EDGE * len(edges) + _SPARE
     level = np.array([[0, 0, 0, 0, len(edges), len(edges)]])
-    levels, cell_ids, held, made = [], [], [], 0
+    levels, patches, cell_ids, held, made = [], [], [], [], 0
     for shift in range(ROOT_SHIFT, -1, -1):
         sizes = level[:, 4] - level[:, 3]
         # Edges that run side by side never come apart. Past the budget, only corners count.
@@ -74,6 +75,8 @@ def build_index(shapes: Shapes) -> CellIndex:
         tiles[cut, CHILDREN] = made + 4 * np.arange(cut.sum())
         tiles[:, CELL], tiles[:, COVER], tiles[:, SHIFT] = bordered, level[:, 2], shift
         levels.append(tiles)
+        if shift >= frame[0]:
+            patches.append(_patches(points, owners, edges, level, shift, covers, shift == frame[0]))
         cell_ids.append(_cells_at(centres[bordered], shift))
         held.append((sizes[bordered], edges[_spread(bordered, sizes)]))
         budget -= len(held[-1][1])
@@ -92,16 +95,17 @@ def build_index(shapes: Shapes) -> CellIndex:
     grid, edges = _grid(tiles, frame, shape), filed.astype(np.uint32)
     longest_cover = np.diff((covers == NO_MORE).nonzero()[0]).max(initial=0)
     depth = int(longest_cover + np.diff(starts).max())
-    return CellIndex(
-        Layout(frame, grid, tiles, covers, starts, edges, points, owners), cells, depth
+    layout = Layout(
+        frame, grid, tiles, np.concatenate(patches), covers, starts, edges, points, owners
     )
+    return CellIndex(layout, cells, depth)
 
 
 def _frame(points: NDArray[np.float64]) -> tuple[Indices, Indices]:
     """The finest grid over the points that is in proportion to them, and its columns and rows."""
     spans = [(each.min(), each.max()) if len(each) else (0, 0) for each in points.T]
     box = np.floor(np.clip(np.transpose(spans), -_WORLD, _WORLD) * UNITS).astype(np.int64) + ORIGIN
-    shift = 0
+    shift = SPOT_SHIFT
     while (shape := (box[1] >> shift) - (box[0] >> shift) + 1).prod() > (
         _SQUARES_PER_EDGE * len(points) + _SPARE
     ):
@@ -128,6 +132,26 @@ def _split(
     found = np.empty((covering + sizes).max(), np.int64)
     used = split(points, owners, edges, parents, shift, more, len(covers), children, kept, found)
     return children, kept[: children[-1, 4]], more[:used].copy()
+
+
+def _patches(
+    points: NDArray[np.float64],
+    owners: Numbers,
+    edges: Numbers,
+    level: Indices,
+    shift: int,
+    covers: Numbers,
+    are_squares: bool,
+) -> Indices:
+    """A tile that is larger than the grid's squares is reached everywhere, or nowhere."""
+    patches, sizes = np.zeros((len(level), PATCH_WIDTH), np.int64), level[:, 4] - level[:, 3]
+    if are_squares:
+        found = np.empty(len(covers) + sizes.max(), np.int64)
+        survey(points, owners, edges, level, shift, covers, patches, found)
+    else:
+        patches[sizes > 0, REACHED] = patches[sizes == 0, LIKE_CORNER] = -1
+        patches[:, COVERS] = level[:, 2]
+    return patches
 
 
 def _cells_at(centres: NDArray[np.float64], shift: int) -> Indices:

@@ -4,10 +4,12 @@ import numpy as np
 
 from flowgraph.core.arrays import Indices
 from flowgraph.core.errors import SchemaError
-from flowgraph.core.kernel import Floats, IntGrid, OutInts, kernel
+from flowgraph.core.kernel import Floats, IntGrid, OutInts
+from flowgraph.spatial.compiling import kernel
 from flowgraph.spatial.coordinates import Degrees, is_on_earth, why_off_earth
 from flowgraph.spatial.index import CellIndex
-from flowgraph.spatial.tiles import BORDER, Index, find
+from flowgraph.spatial.patches import known_cover, look_ahead
+from flowgraph.spatial.tiles import BORDER, NO_MORE, Index, find
 
 
 class Locator:
@@ -50,9 +52,16 @@ def _locate(
     for point in range(first, len(xs)):
         if not (abs(xs[point]) <= 180 and abs(ys[point]) <= 90):
             return point, size
-        count = find(index, xs[point], ys[point], found)
-        if size + count > pairs.shape[1]:
+        if size + len(found) > pairs.shape[1]:
             return point, size
+        look_ahead(index, xs, ys, point)
+        cover = known_cover(index, xs[point], ys[point])
+        if cover >= 0:
+            while index.covers[cover] != NO_MORE:
+                pairs[0, size], pairs[1, size] = point, index.covers[cover]
+                size, cover = size + 1, cover + 1
+            continue
+        count = find(index, xs[point], ys[point], found)
         for i in range(count):
             pairs[0, size], pairs[1, size] = point, found[i] >> 2
             size += border or not found[i] & BORDER

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from flowgraph.core.arrays import Mask
+from flowgraph.core.arrays import Indices, Mask
 
 Shapes = NDArray[np.object_]
 
@@ -15,11 +15,15 @@ _SLICE_POINTS = 20_000
 _POLYGON, _COLLECTION = shapely.GeometryType.POLYGON, shapely.GeometryType.GEOMETRYCOLLECTION
 
 
-def slices(shapes: Shapes) -> Iterator[slice]:
-    """Stretches small enough for the calls of shapely that hold the GIL. There is at least one."""
-    work = (shapely.get_num_coordinates(shapes) + 20).cumsum() // _SLICE_POINTS
-    cuts = [0, *(np.diff(work).nonzero()[0] + 1).tolist(), len(shapes)]
+def stretches(costs: Indices, most: int) -> Iterator[slice]:
+    """Runs of items that each cost about `most` in all. There is at least one."""
+    cuts = [0, *(np.diff(costs.cumsum() // most).nonzero()[0] + 1).tolist(), len(costs)]
     return map(slice, cuts, cuts[1:])
+
+
+def slices(shapes: Shapes) -> Iterator[slice]:
+    """Stretches small enough for the calls of shapely that hold the GIL."""
+    return stretches(shapely.get_num_coordinates(shapes) + 20, _SLICE_POINTS)
 
 
 def in_slices(function: Callable[[Shapes], NDArray[Any]], shapes: Shapes) -> NDArray[Any]:

@@ -1,6 +1,8 @@
 """A GeoSet as a source: a finite table of its members. Importing this loads no geometry."""
 
 import os
+import re
+import zipfile
 from collections.abc import AsyncGenerator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 _SUFFIXES = {".geojson", ".geoparquet", ".shp", ".gpkg", ".fgb"}
 _JSON_HEAD = 4096
+# Where the keys are sorted, the collection's type comes last.
+_GEOJSON = re.compile(rb'"FeatureCollection"|"features"\s*:\s*\[\s*\{\s*"(geometry|bbox)"')
 
 
 class GeoSource(Source):
@@ -91,7 +95,10 @@ def _is_geographic(path: Path) -> bool:
             return b"geo" in (pq.read_metadata(path).metadata or {})
         if suffix == ".json":
             with path.open("rb") as file:
-                return b'"FeatureCollection"' in file.read(_JSON_HEAD)
-    except (OSError, pa.ArrowException):
+                return bool(_GEOJSON.search(file.read(_JSON_HEAD)))
+        if suffix == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                return any(name.lower().endswith(".shp") for name in archive.namelist())
+    except (OSError, pa.ArrowException, zipfile.BadZipFile):
         return False  # A glob, or a fault for the ordinary reader to report.
     return suffix in _SUFFIXES

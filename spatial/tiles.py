@@ -16,8 +16,9 @@ import numba as nb
 import numpy as np
 from numpy.typing import NDArray
 
-from flowgraph.core.kernel import FloatGrid, IntGrid, OutInts, kernel
-from flowgraph.spatial.exact import helper, turn
+from flowgraph.core.kernel import FloatGrid, IntGrid, OutInts
+from flowgraph.spatial.compiling import helper, inlined, kernel
+from flowgraph.spatial.exact import turn
 
 # Tiles are measured in units, a power of two to the degree, so that placing a point is exact.
 UNITS = 1 << 17
@@ -42,6 +43,8 @@ class Layout(NamedTuple):
     """A short cut into the quadtree: the smallest tile that holds each square, by row."""
     tiles: NumberGrid
     """The first of four CHILDREN, or 0; the CELL, or 0 if no edge reaches it; COVER; SHIFT."""
+    patches: IntGrid
+    """For each tile that the grid names, a row that `patches` describes."""
     covers: Numbers
     """Ascending lists of members, each ended by NO_MORE. Member m alone is at 2 * m + 1."""
     starts: Numbers
@@ -65,6 +68,14 @@ def to_units(degrees: float) -> int:
 @helper
 def to_degrees(units: int) -> float:
     return (units - ORIGIN) / UNITS
+
+
+@inlined
+def square_near(index: Index, x: float, y: float) -> tuple[int, int]:
+    """The row and column of the grid's square that is nearest to a point."""
+    frame, (rows, columns) = index.frame, index.grid.shape
+    row, column = (to_units(y) >> frame[0]) - frame[2], (to_units(x) >> frame[0]) - frame[1]
+    return min(max(row, 0), rows - 1), min(max(column, 0), columns - 1)
 
 
 @helper
@@ -98,7 +109,7 @@ def _is_left(area: float, dx: float, dy: float) -> bool:
 
 
 @helper
-def _walk(
+def walk(
     points: FloatGrid,
     owners: Numbers,
     edges: Numbers,
@@ -167,7 +178,7 @@ def split(
             cx, cy = to_degrees(parents[parent, 0]), to_degrees(parents[parent, 1])
             way = cx, cy, to_degrees(u), to_degrees(v)
             count = 0
-            for i in range(_walk(points, owners, edges, start, stop, covers, cover, way, found)):
+            for i in range(walk(points, owners, edges, start, stop, covers, cover, way, found)):
                 covers[used + count] = found[i] >> 2
                 count += found[i] & INSIDE
             covers[used + count] = NO_MORE
@@ -188,8 +199,8 @@ def split(
 
 @helper
 def find(index: Index, x: float, y: float, found: OutInts) -> int:
-    """The members at a point, as `_walk` gives them. `found` must have room for them."""
-    frame, grid, tiles, covers, starts, edges, points, owners = index
+    """The members at a point, as `walk` gives them. `found` must have room for them."""
+    frame, grid, tiles, _, covers, starts, edges, points, owners = index
     u, v = to_units(x), to_units(y)
     column, row = (u >> frame[0]) - frame[1], (v >> frame[0]) - frame[2]
     if not (0 <= row < grid.shape[0] and 0 <= column < grid.shape[1]):
@@ -201,4 +212,4 @@ def find(index: Index, x: float, y: float, found: OutInts) -> int:
     cell, cover, shift = tiles[tile, CELL], int(np.int64(tiles[tile, COVER])), tiles[tile, SHIFT]
     way = to_degrees(u >> shift << shift), to_degrees(v >> shift << shift), x, y
     start, stop = int(np.int64(starts[cell])), int(np.int64(starts[cell + 1]))
-    return _walk(points, owners, edges, start, stop, covers, cover, way, found)
+    return walk(points, owners, edges, start, stop, covers, cover, way, found)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from flowgraph.core.kernel import FloatGrid, IntGrid, OutFloats, OutInts, kernel
-from flowgraph.spatial.exact import ZERO, helper, meeting_order, turn
+from flowgraph.core.kernel import FloatGrid, IntGrid, OutFloats, OutInts
+from flowgraph.spatial.compiling import ZERO, helper, inlined, kernel, prefetch
+from flowgraph.spatial.exact import meeting_order, turn
 from flowgraph.spatial.tiles import (
     BORDER,
     CELL,
@@ -16,13 +17,15 @@ from flowgraph.spatial.tiles import (
     boxes_meet,
     find,
     may_reach,
+    square_near,
     to_units,
 )
 
 Way = tuple[float, float, float, float]
 
-STEP = 0
-"""The kind of move that is a segment. Any other kind asks only about the point where it ends."""
+CLEAR, STEP = -1, 0
+"""The kinds of move that are segments: one that is known to meet no border, and any other.
+A higher kind asks only about the point where it ends."""
 MOVE, MEMBER, SIDE = range(3)
 FRACTION, LON, LAT = range(3)
 
@@ -45,10 +48,10 @@ class Marks:
         self.fractions = np.empty(capacity)
 
 
-@helper
+@inlined
 def _hit_edges(index: Index, way: Way, stack: IntGrid, hits: OutInts, fractions: OutFloats) -> int:
     """List the edges that p -> q meets before q, some more than once. -1 if there is no room."""
-    frame, grid, tiles, _, starts, edges, points, _ = index
+    frame, grid, tiles, _, _, starts, edges, points, _ = index
     px, py, qx, qy = way
     shift = frame[0]
     left = max((to_units(min(px, qx)) >> shift) - frame[1], 0)
@@ -101,7 +104,7 @@ def _hit_edges(index: Index, way: Way, stack: IntGrid, hits: OutInts, fractions:
     return count
 
 
-@helper
+@inlined
 def _order(points: FloatGrid, way: Way, e: int, at: float, f: int, other_at: float) -> float:
     """Negative if edge e is met before edge f, and zero if at the same point."""
     if abs(at - other_at) > _TOO_CLOSE or at == _ALONG:
@@ -112,7 +115,7 @@ def _order(points: FloatGrid, way: Way, e: int, at: float, f: int, other_at: flo
     return 0.0 if shared or e == f else meeting_order(points, e, f, way[0], way[1], way[2], way[3])
 
 
-@helper
+@inlined
 def _sort(points: FloatGrid, way: Way, hits: OutInts, fractions: OutFloats, count: int) -> None:
     """Shell sort, along the move and then by edge, which keeps each member's edges together."""
     gap = count
@@ -129,13 +132,13 @@ def _sort(points: FloatGrid, way: Way, hits: OutInts, fractions: OutFloats, coun
             hits[j], fractions[j] = e, at
 
 
-@helper
+@inlined
 def _turn_to(points: FloatGrid, e: int, point: int) -> float:
     ax, ay, bx, by = points[e, 0], points[e, 1], points[e + 1, 0], points[e + 1, 1]
     return turn(ax, ay, bx, by, points[point, 0], points[point, 1])
 
 
-@helper
+@inlined
 def _side_after(
     index: Index, way: Way, hits: OutInts, start: int, stop: int, along: int, count: int
 ) -> int:
@@ -212,23 +215,24 @@ def _mark_departures(
 
 
 @helper
-def _find_busy(index: Index, ways: FloatGrid, first: int, stop: int) -> int:
-    """A bit for each move, unless both its ends are in one tile that has no edges.
-
-    With no branch to mispredict, the processor fetches for many moves at once. So this also reads
-    each tile's first edge, which is then in the cache when it is needed.
-    """
-    frame, grid, tiles, _, starts, edges, points, _ = index
-    busy = 0
-    for move in range(first, stop if len(edges) else first):
-        u, v = to_units(ways[move, 0]), to_units(ways[move, 1])
-        apart = (u ^ to_units(ways[move, 2])) | (v ^ to_units(ways[move, 3]))
-        column = min(max((u >> frame[0]) - frame[1], 0), grid.shape[1] - 1)
-        tile = grid[min(max((v >> frame[0]) - frame[2], 0), grid.shape[0] - 1), column]
-        work = tiles[tile, CHILDREN] | tiles[tile, CELL] | apart >> tiles[tile, SHIFT]
-        fetched = points[edges[starts[tiles[tile, CELL]]], 0] == np.inf  # Never.
-        busy |= ((work != 0) | fetched) << (move - first)
-    return busy
+def _fetch(index: Index, moves: IntGrid, ways: FloatGrid, first: int, stop: int) -> None:
+    """Load the edges at both ends of some moves. With no wait, the loads overlap."""
+    _, grid, tiles, _, _, starts, edges, points, owners = index
+    for depth in range(4 if len(edges) else 0):
+        for move in range(first, stop):
+            for end in range(0, 0 if moves[move, 0] == CLEAR else 4, 2):
+                tile = grid[square_near(index, ways[move, end], ways[move, end + 1])]
+                if depth == 0:
+                    prefetch(tiles, tile)
+                elif depth == 1:
+                    prefetch(starts, tiles[tile, CELL])
+                elif depth == 2:
+                    prefetch(edges, starts[tiles[tile, CELL]])
+                else:
+                    cell = tiles[tile, CELL]
+                    for e in (edges[starts[cell]], edges[np.int64(starts[cell + 1]) - 1]):
+                        prefetch(points, e)
+                        prefetch(owners, e)
 
 
 @kernel
@@ -249,11 +253,11 @@ def trace(
     mark wherever it leaves a border, at its start too, with the side that it goes to. Any other
     move gets a mark for each member that its end is INSIDE, or on the BORDER of.
     """
-    size, busy = ZERO, 0
+    size = ZERO
     for move in range(first, len(moves)):
         if (move - first) % _BLOCK == 0:
-            busy = _find_busy(index, ways, move, min(move + _BLOCK, len(moves)))
-        if moves[move, 0] == STEP and not busy >> ((move - first) % _BLOCK) & 1:
+            _fetch(index, moves, ways, move, min(move + _BLOCK, len(moves)))
+        if moves[move, 0] == CLEAR:
             continue
         px, py, qx, qy = ways[move, 0], ways[move, 1], ways[move, 2], ways[move, 3]
         before = size

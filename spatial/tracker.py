@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
-from flowgraph.core.kernel import FloatGrid, IntGrid, OutBytes
+from flowgraph.core.kernel import FloatGrid, IntGrid
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.state.encoding import RowCodec
 from flowgraph.core.state.keys import KeyTable
@@ -20,11 +20,12 @@ from flowgraph.spatial import tracks
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.crossings import CrossingsSpec
 from flowgraph.spatial.recent import RecentPings
+from flowgraph.spatial.silence import Silence
 from flowgraph.spatial.trace import Marks, trace
 
 _PIECE = 16_384
-_SLOW_ROWS = 8192
-_SPARE_PINGS = 2**17
+_SLOW_ROWS = 16_384
+_SPARE_PINGS = 2**15
 _EVENT_NAMES = Batch.of([pa.array(tracks.EVENTS, TEXT)])
 
 
@@ -48,12 +49,14 @@ class Crossings(Operator):
         self._marks = Marks(self._index.depth)
         self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)
         self._ways = np.empty((2 * _PIECE, 4))
-        # No open track's last ping is older than `_oldest`. Time has reached `_clock`.
-        self._oldest, self._clock = END, BEGINNING
+        self._refused = np.empty(_PIECE, np.uint8)
+        self._limits = spec.max_gap or END, spec.max_speed or 0.0, spec.dwell
+        self._silence = Silence(self._keys, spec.max_gap) if spec.max_gap else None
+        self._watermark = self._clock = BEGINNING
         self._most_pings = _SPARE_PINGS
 
     def is_slow(self, rows: int) -> bool:
-        return rows + len(self._held) > _SLOW_ROWS
+        return rows > _SLOW_ROWS
 
     def watermark(self, watermarks: Sequence[int]) -> int:
         if self._spec.max_gap is None:
@@ -61,15 +64,16 @@ class Crossings(Operator):
         return max(shift(watermarks[0], -self._spec.max_gap - self._spec.dwell), BEGINNING)
 
     def on_batch(self, port: int, batch: Batch) -> Output:
-        lon, lat, bad = self._spec.read_positions(batch)
-        if bad:
+        lon, lat = self._spec.positions(batch)
+        if batch.column(self._spec.key).null_count or not tracks.are_on_earth(lon, lat):
+            bad = self._spec.bad_pings(batch)
             for row, reason in bad:
                 yield Failure(batch.take(np.array([row])), reason)
             good = np.delete(np.arange(batch.size), [row for row, _ in bad])
+            if not len(good):
+                return
             batch, lon, lat = batch.take(good), lon[good], lat[good]
-        if not batch.size:
-            return
-        times = arrays.values(batch.column(self._spec.time))
+        times = arrays.buffer(batch.column(self._spec.time), np.int64)
         if self._spec.in_order:
             yield from self._advance(batch, self._slots(batch), times, lon, lat)
         else:
@@ -84,15 +88,17 @@ class Crossings(Operator):
             if self._spec.crs:
                 lon, lat = (arrays.values(batch.column(width + axis)) for axis in (0, 1))
             else:
-                lon, lat, _ = self._spec.read_positions(batch)
+                lon, lat = self._spec.coordinates(batch)
             batch, slots = batch.select(range(width)), self._slots(batch)
             if (order := self._break_ties(batch, slots, times, lon, lat)) is not None:
                 batch, slots, lon, lat = batch.take(order), slots[order], lon[order], lat[order]
             yield from self._advance(batch, slots, times, lon, lat)
-        if watermark != END:
-            self._clock = max(self._clock, watermark)
-        if watermark == END or watermark - self._oldest > (self._spec.max_gap or END - BEGINNING):
-            yield from self._end_tracks(watermark)
+        if watermark == END:
+            yield from self._end_tracks(self._keys.slots())
+        elif self._silence:
+            self._watermark, self._clock = watermark, max(self._clock, watermark)
+            if len(silent := self._silence.due(self._tracks.values[:, tracks.HEARD], watermark)):
+                yield from self._end_tracks(silent)
 
     def _slots(self, batch: Batch) -> Indices:
         return self._keys.intern(batch.select([self._spec.key]))
@@ -124,20 +130,28 @@ class Crossings(Operator):
         if len(self._recent) > self._most_pings:
             self._forget_pings()
         if spec.max_gap:
-            self._oldest = min(self._oldest, int(times.min()))
             self._clock = max(self._clock, int(times.max()))
         first_ping = self._recent.add(batch.select(self._remembered))
+        index, state = self._index.layout, (self._tracks.values, self._places.values)
         for start in range(0, batch.size, _PIECE):
-            part, refused = slice(start, start + _PIECE), np.empty(_PIECE, np.uint8)
-            pings = slots[part], times[part], lon[part], lat[part], first_ping + start
-            limits = spec.max_gap or END, spec.max_speed or 0.0
-            state = self._tracks.values, self._places.values
-            count, refusals = tracks.link(*pings, *limits, *state, self._moves, self._ways, refused)
+            part = slice(start, start + _PIECE)
+            pings = (
+                slots[part],
+                times[part],
+                lon[part],
+                lat[part],
+                first_ping + start,
+                self._watermark,
+            )
+            count, refusals = tracks.link(
+                index, *pings, *self._limits, *state, self._moves, self._ways, self._refused
+            )
             if refusals:
-                yield from self._failures(batch.slice(start, part.stop), refused)
-            yield from self._events(self._moves[:count], self._ways)
+                yield from self._failures(batch.slice(start, part.stop))
+            if count:
+                yield from self._events(self._moves[:count], self._ways)
 
-    def _failures(self, batch: Batch, refused: OutBytes) -> Iterator[Failure]:
+    def _failures(self, batch: Batch) -> Iterator[Failure]:
         key = self._spec.pings.names[self._spec.key]
         reasons = {
             tracks.TOO_FAST: f"the ping is a jump: its {key} would have gone faster than max_speed "
@@ -146,23 +160,16 @@ class Crossings(Operator):
             "If pings may come out of order, use lateness instead of in_order_per.",
         }
         for code, reason in reasons.items():
-            if (rows := batch.filter(refused[: batch.size] == code)).size:
+            if (rows := batch.filter(self._refused[: batch.size] == code)).size:
                 yield Failure(rows, reason)
 
-    def _end_tracks(self, watermark: int) -> Iterator[Batch]:
-        """Free the keys that no ping can join any more. Only those silent for long are lost."""
-        slots, gap = self._keys.slots(), self._spec.max_gap or END // 2
-        last = self._tracks.values[slots, tracks.LAST_TIME]
-        due = np.full(len(slots), True) if watermark == END else last + gap < watermark
-        self._oldest = int(last[~due].min(initial=END))
-        slots, last = slots[due], last[due]
+    def _end_tracks(self, slots: Indices) -> Iterator[Batch]:
+        """Free keys that no ping can join any more. Only those silent for long are lost."""
+        last, gap = self._tracks.values[slots, tracks.LAST_TIME], self._spec.max_gap or END // 2
         moves = np.empty((len(slots), tracks.MOVE_WIDTH), np.int64)
         moves[:, tracks.KIND] = np.where(last + gap < self._clock, tracks.LOSE, tracks.FINISH)
-        moves[:, tracks.SLOT], moves[:, tracks.SINCE], moves[:, tracks.UNTIL] = (
-            slots,
-            last,
-            last + gap,
-        )
+        moves[:, tracks.SLOT], moves[:, tracks.SINCE], moves[:, tracks.UNTIL] = slots, last, last
+        moves[:, tracks.UNTIL] += gap
         moves[:, tracks.PING] = self._tracks.values[slots, tracks.LAST_PING]
         yield from self._events(moves, np.tile(self._places.values[slots, :2], 2))
         self._keys.free(slots)

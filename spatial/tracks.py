@@ -4,24 +4,26 @@ import math
 
 import numpy as np
 
-from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes, kernel
+from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes
 from flowgraph.core.time import SECOND
-from flowgraph.spatial.exact import ZERO, helper
-from flowgraph.spatial.tiles import BORDER, INSIDE
-from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP
+from flowgraph.spatial.compiling import ZERO, helper, kernel
+from flowgraph.spatial.patches import is_clear, look_ahead
+from flowgraph.spatial.tiles import BORDER, INSIDE, Index
+from flowgraph.spatial.trace import CLEAR, FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP
 
 EVENTS = ("start", "enter", "exit", "touch", "lost")
 _START, _ENTER, _EXIT, _TOUCH, _LOST = range(5)
 
-# A move is a STEP, or it opens a track, or ends it: the key is lost, or the data is finished.
+# A move is a segment, or it opens a track, or ends it: the key is lost, or the data is finished.
 MOVE_WIDTH = 5
 KIND, SLOT, SINCE, UNTIL, PING = range(MOVE_WIDTH)
 OPEN, LOSE, FINISH = range(STEP + 1, STEP + 4)
 
 # A track has its last ping, the first of its stays, and a run of jumps that agree with each other.
 # Its places are the lon and lat of that ping, and of the last jump.
-TRACK_WIDTH = 7
-IS_OPEN, LAST_TIME, LAST_PING, FIRST_STAY, _JUMPS, _JUMP_TIME, _SEEN_AT = range(TRACK_WIDTH)
+# It was HEARD at the time of that ping or, if the ping came behind the watermark, at the watermark.
+TRACK_WIDTH = 8
+IS_OPEN, LAST_TIME, LAST_PING, HEARD, FIRST_STAY, _JUMPS, _JUMP_TIME, _SEEN_AT = range(TRACK_WIDTH)
 _JUMPS_BELIEVED = 3
 
 # A stay is a region that a key is in, or has just crossed the border of.
@@ -75,32 +77,51 @@ def find_ties(slots: Ints, times: Ints, tracks: IntGrid, tied: OutBytes) -> bool
     return found
 
 
+@kernel
+def are_on_earth(xs: Floats, ys: Floats) -> bool:
+    good = 0
+    for row in range(len(xs)):
+        good += (abs(xs[row]) <= 180) & (abs(ys[row]) <= 90)
+    return good == len(xs)
+
+
 @helper
-def _speed(ax: float, ay: float, bx: float, by: float, micros: int) -> float:
-    """Metres a second on the sphere. Fixes with one time count as a tick of the clock apart."""
-    north, east = math.sin(math.radians(by - ay) / 2), math.sin(math.radians(bx - ax) / 2)
+def _is_jump(ax: float, ay: float, bx: float, by: float, micros: int, max_speed: float) -> bool:
+    """Faster than so many m/s on the sphere. Fixes with one time count as a second apart."""
+    angle = max_speed * (micros or SECOND) / (SECOND * _EARTH_RADIUS)
+    north, east = math.radians(by - ay), math.radians(bx - ax)
+    if abs(north) + abs(east) <= angle:  # Most pings need no trigonometry.
+        return False
+    north, east = math.sin(north / 2), math.sin(east / 2)
     chord = north * north + math.cos(math.radians(ay)) * math.cos(math.radians(by)) * east * east
-    return 2 * _EARTH_RADIUS * math.asin(math.sqrt(min(chord, 1.0))) * SECOND / (micros or SECOND)
+    return 2 * math.asin(math.sqrt(min(chord, 1.0))) > angle
 
 
 @kernel
 def link(
+    index: Index,
     slots: Ints,
     times: Ints,
     xs: Floats,
     ys: Floats,
     first_ping: int,
+    watermark: int,
     max_gap: int,
     max_speed: float,
+    dwell: int,
     tracks: IntGrid,
     places: FloatGrid,
     moves: IntGrid,
     ways: FloatGrid,
     refused: OutBytes,
 ) -> tuple[int, int]:
-    """Join each ping to its key's last. Returns the counts of moves and of refused pings."""
+    """Join each ping to its key's last. Returns the counts of moves and of refused pings.
+
+    A segment that is clear of borders makes no move, unless its time counts towards `dwell`.
+    """
     size = refusals = 0
     for row in range(len(slots)):
+        look_ahead(index, xs, ys, row)
         slot, time, x, y = slots[row], times[row], xs[row], ys[row]
         since, px, py = tracks[slot, LAST_TIME], places[slot, 0], places[slot, 1]
         is_open = tracks[slot, IS_OPEN] != 0
@@ -108,11 +129,11 @@ def link(
         if is_open and time < since:
             refusal = OUT_OF_ORDER
         elif (
-            max_speed and is_open and not broken and _speed(px, py, x, y, time - since) > max_speed
+            max_speed and is_open and not broken and _is_jump(px, py, x, y, time - since, max_speed)
         ):
             # When jumps keep agreeing with each other, it was the ping before them that was wild.
             elapsed = abs(time - tracks[slot, _JUMP_TIME])
-            agrees = _speed(places[slot, 2], places[slot, 3], x, y, elapsed) <= max_speed
+            agrees = not _is_jump(places[slot, 2], places[slot, 3], x, y, elapsed, max_speed)
             tracks[slot, _JUMPS] = tracks[slot, _JUMPS] + 1 if agrees else 1
             tracks[slot, _JUMP_TIME], places[slot, 2], places[slot, 3] = time, x, y
             broken = tracks[slot, _JUMPS] == _JUMPS_BELIEVED
@@ -127,13 +148,14 @@ def link(
             moves[size, PING], ways[size, 2], ways[size, 3] = tracks[slot, LAST_PING], px, py
             size += 1
         joined = is_open and not broken
-        moves[size, KIND], moves[size, SLOT] = STEP if joined else OPEN, slot
+        clear = joined & is_clear(index, px, py, x, y)
+        moves[size, KIND], moves[size, SLOT] = CLEAR if clear else STEP if joined else OPEN, slot
         moves[size, SINCE], moves[size, UNTIL] = since if joined else time, time
         moves[size, PING] = tracks[slot, LAST_PING] = first_ping + row
         ways[size, 0], ways[size, 1], ways[size, 2], ways[size, 3] = px, py, x, y
-        size += 1
+        size += (dwell > 0) | (not clear)
         tracks[slot, IS_OPEN], tracks[slot, LAST_TIME], tracks[slot, _JUMPS] = 1, time, 0
-        places[slot, 0], places[slot, 1] = x, y
+        tracks[slot, HEARD], places[slot, 0], places[slot, 1] = max(time, watermark), x, y
     return size, refusals
 
 
@@ -250,7 +272,7 @@ def follow(
                 size = _emit(events, spots, size, (time, _START, member, ping), x, y)
             elif not dwell:
                 size = _confirm(tracks, slot, stays, crossed, time, events, spots, size)
-        if dwell and kind == STEP:
+        if dwell and kind <= STEP:
             size = _confirm(tracks, slot, stays, crossed, until - dwell, events, spots, size)
         while kind > OPEN and tracks[slot, FIRST_STAY]:
             before, stay = ZERO, tracks[slot, FIRST_STAY]

@@ -15,7 +15,7 @@ from flowgraph.core.declared import Declared, Kind, struct_of
 from flowgraph.core.types import NULL
 
 DEEPEST = 100
-_SLICE_BYTES, _SLICE_LINES = 384 << 10, 4096
+_SLICE_BYTES, _SLICE_LINES = 256 << 10, 2048
 _PIECE_BYTES, _PIECE_LINES = 32 << 10, 256
 
 _SCALAR: Any = str | int | float | bool | None

@@ -30,7 +30,7 @@ from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.types import NULL
 
 BLOCK = 1 << 20
-MOST_COLUMNS = 10_000
+MOST_COLUMNS = 2_000
 
 
 class JsonDecoder(Decoder):

@@ -40,6 +40,11 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, nb.njit(_nrt=False, forceinline=True, **_OPTIONS)(function))
 
 
+def allocating(function: _Function) -> _Function:
+    """A helper that may make arrays."""
+    return cast(_Function, nb.njit(_nrt=True, **_OPTIONS)(function))
+
+
 def _prefetch(_: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0])
@@ -59,6 +64,13 @@ prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 """Start to load `array[row]` into the cache, and do not wait for it. Any row is safe."""
 
 
-def allocating(function: _Function) -> _Function:
-    """A helper that may make arrays."""
-    return cast(_Function, nb.njit(_nrt=True, **_OPTIONS)(function))
+def _rarely_called(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for attribute in ("noinline", "cold", "minsize"):
+            builder.function.attributes.add(attribute)
+
+    return nb.void(), generate
+
+
+rarely_called: Callable[[], None] = intrinsic(_rarely_called)
+"""Keep the helper that says this small and out of its callers, which then compile much sooner."""

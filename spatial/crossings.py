@@ -100,9 +100,13 @@ class CrossingsSpec:
 
     def bad_pings(self, batch: Batch) -> list[tuple[int, str]]:
         """The rows that have no key or no place on Earth, each with the reason."""
+        from flowgraph.spatial.tracks import are_on_earth  # The operator has loaded it.
+
+        (lon, lat), keys = self.positions(batch), batch.column(self.key)
+        if not keys.null_count and are_on_earth(lon, lat):
+            return []
         (xs, ys), project = self.coordinates(batch), to_lon_lat(self.crs)
-        good = is_on_earth(*self.positions(batch))
-        has_key = arrays.validity(batch.column(self.key))
+        good, has_key = is_on_earth(lon, lat), arrays.validity(keys)
         bad = []
         for row in (~(good if has_key is None else good & has_key)).nonzero()[0].tolist():
             x, y = float(xs[row]), float(ys[row])

@@ -7,7 +7,7 @@ not underflow, which holds for coordinates that are zero or further than 1e-60 f
 import numpy as np
 
 from flowgraph.core.kernel import FloatGrid, OutFloats
-from flowgraph.spatial.compiling import ZERO, allocating, helper, inlined
+from flowgraph.spatial.compiling import ZERO, allocating, helper, rarely_called
 
 _SPLITTER = 2.0**27 + 1
 _CANCELLED = 1e-4
@@ -16,6 +16,7 @@ _CANCELLED = 1e-4
 @helper
 def _add(terms: OutFloats, count: int, value: float) -> int:
     """Add to the expansion `terms[:count]`. Returns its new length."""
+    rarely_called()
     kept = 0
     for i in range(count):
         total = value + terms[i]
@@ -41,6 +42,7 @@ def _add_product(terms: OutFloats, count: int, a: float, b: float) -> int:
 def _expand_turn(
     terms: OutFloats, ax: float, ay: float, bx: float, by: float, px: float, py: float
 ) -> int:
+    rarely_called()
     count = ZERO
     for u, v in ((ax, by), (-ay, bx), (bx, py), (-by, px), (px, ay), (-py, ax)):
         count = _add_product(terms, count, u, v)
@@ -49,6 +51,7 @@ def _expand_turn(
 
 @helper
 def _total(terms: OutFloats, count: int) -> float:
+    rarely_called()
     total = 0.0
     for i in range(count):
         total += terms[i]
@@ -57,11 +60,12 @@ def _total(terms: OutFloats, count: int) -> float:
 
 @allocating
 def _exact_turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> float:
+    rarely_called()
     terms = np.empty(12)
     return _total(terms, _expand_turn(terms, ax, ay, bx, by, px, py))
 
 
-@inlined
+@helper
 def turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> float:
     """Twice the area of a, b, p: positive if p is left of a -> b. Good to 11 digits."""
     left, right = (bx - ax) * (py - ay), (by - ay) * (px - ax)
@@ -78,6 +82,7 @@ def meeting_order(
 
     An edge runs from a row of `points` to the next. Neither may be parallel to p -> q.
     """
+    rarely_called()
     first, second, terms = np.empty(12), np.empty(12), np.empty(4 * 12 * 12)
     count, sign = ZERO, 1.0
     # An edge is met at the fraction turn(p) / (turn(p) - turn(q)). This cross-multiplies the two.

@@ -57,7 +57,7 @@ def _read_geojson(path: Path) -> Features:
     shapes = np.empty(len(features), np.object_)
     for number, feature in enumerate(features):
         try:
-            shapes[number] = _shape(feature["geometry"] if "geometry" in feature else feature)
+            shapes[number] = _shape(feature.get("geometry", feature))
         except _NO_GEOMETRY as error:
             raise PlanError(
                 f"{path}: feature {number + 1} has no GeoJSON geometry that can be read ({error}). "

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowgraph.core.kernel import FloatGrid, IntGrid, OutFloats, OutInts
-from flowgraph.spatial.compiling import ZERO, helper, inlined, kernel, prefetch
+from flowgraph.spatial.compiling import ZERO, helper, kernel, prefetch
 from flowgraph.spatial.exact import meeting_order, turn
 from flowgraph.spatial.tiles import (
     BORDER,
@@ -14,6 +14,7 @@ from flowgraph.spatial.tiles import (
     ROOT_SHIFT,
     SHIFT,
     Index,
+    Numbers,
     boxes_meet,
     find,
     may_reach,
@@ -48,7 +49,7 @@ class Marks:
         self.fractions = np.empty(capacity)
 
 
-@inlined
+@helper
 def _hit_edges(index: Index, way: Way, stack: IntGrid, hits: OutInts, fractions: OutFloats) -> int:
     """List the edges that p -> q meets before q, some more than once. -1 if there is no room."""
     frame, grid, tiles, _, _, starts, edges, points, _ = index
@@ -104,7 +105,7 @@ def _hit_edges(index: Index, way: Way, stack: IntGrid, hits: OutInts, fractions:
     return count
 
 
-@inlined
+@helper
 def _order(points: FloatGrid, way: Way, e: int, at: float, f: int, other_at: float) -> float:
     """Negative if edge e is met before edge f, and zero if at the same point."""
     if abs(at - other_at) > _TOO_CLOSE or at == _ALONG:
@@ -115,7 +116,7 @@ def _order(points: FloatGrid, way: Way, e: int, at: float, f: int, other_at: flo
     return 0.0 if shared or e == f else meeting_order(points, e, f, way[0], way[1], way[2], way[3])
 
 
-@inlined
+@helper
 def _sort(points: FloatGrid, way: Way, hits: OutInts, fractions: OutFloats, count: int) -> None:
     """Shell sort, along the move and then by edge, which keeps each member's edges together."""
     gap = count
@@ -132,22 +133,28 @@ def _sort(points: FloatGrid, way: Way, hits: OutInts, fractions: OutFloats, coun
             hits[j], fractions[j] = e, at
 
 
-@inlined
+@helper
 def _turn_to(points: FloatGrid, e: int, point: int) -> float:
     ax, ay, bx, by = points[e, 0], points[e, 1], points[e + 1, 0], points[e + 1, 1]
     return turn(ax, ay, bx, by, points[point, 0], points[point, 1])
 
 
-@inlined
+@helper
 def _side_after(
-    index: Index, way: Way, hits: OutInts, start: int, stop: int, along: int, count: int
+    points: FloatGrid,
+    owners: Numbers,
+    way: Way,
+    hits: OutInts,
+    start: int,
+    stop: int,
+    along: int,
+    count: int,
 ) -> int:
     """The side of a member just after the point where its edges `hits[start:stop]` are met.
 
     `hits[along:count]` lie on the move's line. If none of them carries on from the point, the ray
     of border that is nearest in angle to the move decides.
     """
-    points, owners = index.points, index.owners
     px, py, qx, qy = way
     nearest, outgoing, on_left, forward = -1, False, False, 0.0
     for i in range(start, stop):
@@ -201,7 +208,7 @@ def _mark_departures(
                 last = first + 1
                 while last < stop and owners[hits[last]] == owners[hits[first]]:
                     last += 1
-                if _side_after(index, way, hits, first, last, along, count) == wanted:
+                if _side_after(points, owners, way, hits, first, last, along, count) == wanted:
                     ints[size, MEMBER], ints[size, SIDE] = owners[hits[first]], wanted
                     floats[size, FRACTION] = fraction
                     for axis in range(2):

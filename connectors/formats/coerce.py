@@ -21,7 +21,8 @@ def coerce(rows: Sequence[dict[Any, Any]], schema: pa.Schema, spelling: Spelling
     for key in set().union(*rows):
         type_ = wanted.get(fold(str(key)))
         if type_ in _PARSED:
-            _parse([row for row in rows if type(row.get(key)) is str], key, type_, spelling)
+            loose = (str, int, float) if type_ == TIMESTAMP else (str,)
+            _parse([row for row in rows if type(row.get(key)) in loose], key, type_, spelling)
         elif type_ is not None:
             for row in rows:
                 if type(row.get(key, "")) is not str:
@@ -31,9 +32,9 @@ def coerce(rows: Sequence[dict[Any, Any]], schema: pa.Schema, spelling: Spelling
 def _parse(rows: list[dict[Any, Any]], key: Any, type_: pa.DataType, spelling: Spelling) -> None:
     if not rows:
         return
-    text = pa.array([row[key].encode(errors="replace") for row in rows], TEXT)
+    text = pa.array([str(row[key]).encode(errors="replace") for row in rows], TEXT)
     for row, value in zip(rows, python_values(type_)(parse(text, type_, spelling)), strict=True):
-        if value is not None or row[key].strip().lower() in BLANKS:
+        if value is not None or str(row[key]).strip().lower() in BLANKS:
             row[key] = value
 
 

@@ -55,7 +55,10 @@ def find_layout(head: Lines, hints: Hints) -> Layout | None:
     declared = set(map(fold, hints.declared))
     matches = [len(declared & set(map(fold, cells))) for _, _, cells in records]
     place = matches.index(max(matches)) if any(matches) else _first_full(records)
-    place = place if hints.skip is None else 0
+    if hints.skip is not None:
+        place = 0
+    elif hints.header is not False and not any(matches) and _follows_header(records, place):
+        place -= 1
     begin, end, cells = records[place]
     header = hints.header
     if header is None:
@@ -74,7 +77,7 @@ def find_layout(head: Lines, hints: Hints) -> Layout | None:
         names = list(hints.declared) or distinct_names([""] * len(cells))
         return Layout(delimiter, names, skip + 1)
     raw = b"".join(sample[begin:end])
-    if not is_utf8(raw):
+    if not is_utf8(raw) or b"\0" in raw:
         raise PlanError(f"{head.name}:{skip + begin + 1}: {NOT_UTF8}")
     width = max(_filled_width(cells), _usual_width(records[place:]))
     padded = any(each != each.strip() for each in cells) or f"{delimiter} " in text[begin]
@@ -129,6 +132,13 @@ def _first_full(records: list[Record]) -> int:
         if is_full and (len(cells) > 1 or len(records[-1][2]) == 1 or place == len(records) - 1):
             return place
     return 0
+
+
+def _follows_header(records: list[Record], place: int) -> bool:
+    """Whether the first full record is a row, under a header that leaves a column unnamed."""
+    above = [kind_of(cell) for cell in records[place - 1][2]] if place else []
+    is_row = _is_data(records[place][2], [cells for _, _, cells in records[place + 1 :]])
+    return is_row and above.count("text") > 1 and "data" not in above
 
 
 def _is_data(cells: list[str], following: list[list[str]]) -> bool:

@@ -7,7 +7,15 @@ import pyarrow.compute as pc
 from flowgraph.core import arrays, types
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError, SchemaError, suggest
-from flowgraph.core.parse import NAIVE, Spelling, cast_or_null, localize, parse, whole_numbers
+from flowgraph.core.parse import (
+    NAIVE,
+    Spelling,
+    cast_or_null,
+    from_epoch,
+    localize,
+    parse,
+    whole_numbers,
+)
 from flowgraph.core.types import BOOLEAN, BYTES, DATE, FLOAT, INTEGER, TEXT, TIMESTAMP, sql_name
 
 _IS = pa.types
@@ -147,6 +155,8 @@ def _changed(array: pa.Array, have: pa.DataType, want: pa.DataType, spelling: Sp
         return parse(array, want, spelling)
     if (have, want) == (FLOAT, INTEGER):
         return whole_numbers(array)
+    if have in (INTEGER, FLOAT) and want == TIMESTAMP:
+        return from_epoch(cast_or_null(array, have))
     if (have, want) == (DATE, TIMESTAMP):
         return localize(cast_or_null(array, NAIVE), spelling.timezone)
     if types.is_number(have) and (want == FLOAT or _IS.is_decimal(want)):

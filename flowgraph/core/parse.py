@@ -18,6 +18,7 @@ CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b"
 """A date that may have either its day or its month first."""
 
+_YEAR_1980, _YEAR_2200 = 315_532_800, 7_258_118_400
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 # Strict, because each value that gets past these and then fails its cast costs a hundred others.
 _DAY = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
@@ -43,6 +44,8 @@ def zone_of(timezone: str) -> ZoneInfo:
 
 
 def parse(text: pa.Array, type_: pa.DataType, spelling: Spelling) -> pa.Array:
+    if type_ in (DATE, TIMESTAMP) and (unreal := pc.starts_with(text, "0000")).true_count:
+        text = pc.if_else(unreal, pa.nulls(len(text), TEXT), text)  # Python has no year 0.
     if type_ == TIMESTAMP:
         return _timestamps(text, spelling)
     if spelling.decimal == "." or not is_number(type_):
@@ -128,6 +131,19 @@ def whole_numbers(floats: pa.Array) -> pa.Array:
     return arrays.column(integers, INTEGER, whole if valid is None else whole & valid)
 
 
+def from_epoch(numbers: pa.Array) -> pa.Array:
+    """Each number as a time from 1980 to 2200. At most one of s, ms, us and ns makes it one."""
+    values, valid = arrays.values(numbers), arrays.validity(numbers)
+    micros = np.zeros(len(numbers), np.int64)
+    for per_second in (1, 10**3, 10**6, 10**9):
+        fits = (values >= _YEAR_1980 * per_second) & (values < _YEAR_2200 * per_second)
+        counts = values[fits]
+        micros[fits] = (
+            counts // 1000 if per_second > 10**6 else (counts * (10**6 // per_second)).round()
+        )
+    return arrays.column(micros, TIMESTAMP, micros > 0 if valid is None else valid & (micros > 0))
+
+
 def _timestamps(text: pa.Array, spelling: Spelling) -> pa.Array:
     # A failing cast is slow, so the first value says which one is worth a try.
     for type_ in (NAIVE, TIMESTAMP):
@@ -137,10 +153,17 @@ def _timestamps(text: pa.Array, spelling: Spelling) -> pa.Array:
         except pa.ArrowInvalid:
             continue
         return localize(times, spelling.timezone) if type_ == NAIVE else times
-    text = _iso(pc.utf8_trim_whitespace(text), spelling)
+    text = pc.utf8_trim_whitespace(text)
+    whole, fractional = _only(text, r"\d{9,19}"), _only(text, r"\d{9,16}\.\d+")
+    counted = pc.coalesce(
+        from_epoch(cast_or_null(whole, INTEGER)), from_epoch(fractional.cast(FLOAT))
+    )
+    if counted.null_count == text.null_count:
+        return counted
+    text = _iso(text, spelling)
     bare = cast_or_null(_only(text, f"{_DAY}([ T]{_CLOCK})?"), NAIVE)
     zoned = cast_or_null(_only(text, f"{_DAY}[ T]{_CLOCK}{_ZONE}"), TIMESTAMP)
-    return pc.coalesce(localize(bare, spelling.timezone), zoned)
+    return pc.coalesce(localize(bare, spelling.timezone), zoned, counted)
 
 
 def _iso(text: pa.Array, spelling: Spelling) -> pa.Array:

@@ -136,6 +136,9 @@ class RowReader:
         given, values = self._as_mapping(row), {}
         for name, value in given.items():
             column = self._by_name.get(fold(str(name)))
+            if column and self._learned and column.key in values:
+                problem = f"two of its keys spell {column.name}, since letter case is ignored."
+                raise SchemaError(f"{problem} Give a schema that names the one you need.")
             if column and (name == column.name or column.key not in values):
                 values[column.key] = self._plain(value, column.kind.arrow)
             elif not column:

@@ -48,6 +48,7 @@ async def test_a_file_as_people_save_it_reads_like_a_clean_one(file, form, decla
     [
         ("a,b\n03/04/2024,1\n", "date_order=dmy", {"date_order": "mdy"}, date(2024, 3, 4)),
         ("a;b\n1,234;1\n", "decimal=", {"decimal": ","}, 1.234),
+        ("a,b\n1,2\n".encode("utf-16-le"), "encoding=", {"encoding": "utf-16-le"}, 1),
         ("7,8\n1,2\n", "header=false", {"header": False}, 7),
         ("a,b\né,1\nè,2\nà,3\n".encode("cp1252"), "encoding=", {"encoding": "cp1252"}, "é"),
     ],
@@ -129,6 +130,11 @@ async def test_declared_columns_name_those_of_a_file_with_no_header(file):
 async def test_a_declared_column_that_is_missing_is_refused_at_once(file):
     with pytest.raises(PlanError, match=r"no column speed.*Did you mean sped"):
         await read(file("a.csv", "id,sped\n1,2\n"), {"id": int, "speed": float})
+
+
+async def test_a_header_that_leaves_a_column_unnamed_is_not_taken_for_a_title(file):
+    found = await read(file("a.csv", "a,b,\n1,2,3\n4,5,6\n"))
+    assert found.table.to_pydict() == {"a": [1, 4], "b": [2, 5], "column2": [3, 6]}
 
 
 async def test_bare_times_are_in_the_given_zone(file):

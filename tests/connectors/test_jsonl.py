@@ -109,6 +109,17 @@ async def test_quoted_numbers_stay_text_and_quoted_times_do_not(file):
     assert found.rows == [("47121", utc(2024, 1, 2, 3, 4, 5))]
 
 
+async def test_a_number_in_a_time_column_is_an_epoch_time(file):
+    found = await read(file("a.jsonl", '{"ts": 1704067200000}\n{"ts": 7}'), {"ts": datetime})
+    assert (found.rows, found.rejected_lines) == ([(utc(2024, 1, 1),)], [2])
+
+
+async def test_keys_that_differ_only_in_case_are_never_mixed_up(file):
+    path = file("a.jsonl", '{"t": 1, "T": 2}')
+    assert "letter case" in (await read(path)).rejected[0].reason
+    assert (await read(path, {"T": int})).rows == [(2,)]
+
+
 async def test_awkward_keys_survive(file, tmp_path):
     row = {"class": 1, "a b": 2, 'say "x"': 3, "é": 4, "__init__": 5, "_column0": 6, "a\\b": 7}
     found = await read(file("a.jsonl", json.dumps(row)))

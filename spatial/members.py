@@ -80,7 +80,11 @@ def _choose_ids(
 
 def _in_degrees(features: Features, ids: pa.Array, place: str) -> Shapes:
     shapes = features.shapes.copy()
-    if project := to_lon_lat(features.crs):
+    try:
+        project = to_lon_lat(features.crs)
+    except PlanError as error:
+        raise PlanError(f"{place}: {error}") from error
+    if project:
         shapes = in_slices(lambda part: shapely.transform(part, project, interleaved=False), shapes)
     bounds = shapely.bounds(shapes)
     for member in (np.abs(bounds) > _LIMITS).any(axis=1).nonzero()[0]:

@@ -133,6 +133,36 @@ def test_silent_keys_are_freed():
     assert [len(each) for each in operator.state] == [0, 0, 0, 0]
 
 
+def test_an_upload_from_behind_the_watermark_is_one_track():
+    table = ping_table(track((0.5, 0.5), (0.6, 0.5), (1.5, 0.5)))
+    spec = plan_crossings(table.schema, 0, 1, GeoSet(TOWNS), True, {"max_gap": "1m"})
+    operator = spec.operator()
+    output = list(operator.on_step([HOUR]))
+    for row in range(3):
+        output += operator.on_batch(0, Batch.from_arrow(table.slice(row, 1)))
+        output += operator.on_step([HOUR + row * SECOND])
+    assert Batch.concat(output).column(2).to_pylist() == ["start", "exit", "enter"]
+    [lost] = operator.on_step([2 * HOUR])
+    assert lost.column(0).cast(INTEGER).to_pylist() == [80 * SECOND]
+
+
+def test_each_silent_key_is_lost_in_the_step_that_passes_its_gap():
+    table = ping_table([(key, key * SECOND, 0.5, 0.5) for key in range(40)])
+    spec = plan_crossings(table.schema, 0, 1, GeoSet(TOWNS), True, {"max_gap": "5s"})
+    operator = spec.operator()
+    for key in range(40):
+        list(operator.on_batch(0, Batch.from_arrow(table.slice(key, 1))))
+        lost = [each.column(1).to_pylist() for each in operator.on_step([key * SECOND])]
+        assert lost == [[key - 6]] * (key >= 6)
+
+
+def test_an_entry_that_is_revealed_late_is_not_behind_the_watermark():
+    others = [(2, second * SECOND, 5, 5) for second in range(1, 300)]
+    pings = [(1, 0, -0.01, 0.5), *others, (1, 300 * SECOND, 0.29, 0.5)]
+    run = Run(pings, TOWNS, size=1, live=True, max_gap="5m")  # It checks each event's time.
+    assert [event[:2] for event in run.events[1]] == [(10 * SECOND, "enter")]
+
+
 def test_the_watermark_trails_by_max_gap_and_dwell():
     bounded, unbounded = plan(max_gap="5m", dwell="10s"), plan()
     assert (bounded.bounded, unbounded.bounded) == (True, False)
@@ -144,6 +174,14 @@ def test_a_jump_is_left_out_and_reported():
     run = Run(track((0.5, 0.5), (1.5, 0.5), (0.501, 0.5)), TOWNS, max_speed="200 km/h")
     assert run.story == "start A"
     assert [(n, "max_speed" in reason) for n, reason in run.failures] == [(1, True)]
+
+
+@pytest.mark.parametrize(("speed", "jumps"), [(49.9, 0), (50.1, 1)])
+@pytest.mark.parametrize(("east", "north"), [(2, 0), (0, 1), (1.2, 0.8)])
+def test_speed_is_measured_on_the_sphere(speed, jumps, east, north):
+    reach = 10 * speed * METRE  # At 60 degrees north, a degree of longitude is half as long.
+    pings = track((0, 60), (east * reach, 60 + north * reach))
+    assert len(Run(pings, TOWNS, max_speed="180 km/h").failures) == jumps
 
 
 def test_a_wild_first_ping_does_not_make_all_the_others_jumps():

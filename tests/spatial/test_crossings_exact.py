@@ -2,19 +2,24 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pytest
 import shapely
 
 from flowgraph.core.types import INTEGER, TIMESTAMP
 from flowgraph.spatial import GeoSet
+from flowgraph.spatial.patches import SPOT_SHIFT
+from flowgraph.spatial.tiles import UNITS
 from tests.spatial.oracle import assert_same_events, expected_events
 from tests.spatial.support import (
     AWKWARD_PLACES,
     Run,
     lattice_regions,
     mixed_regions,
+    ping_table,
     places_about,
+    star,
 )
 
 # On the first, corners lie exactly on edges and on tiles. On the others they miss by a rounding.
@@ -53,6 +58,43 @@ def test_tiny_and_huge_regions_give_the_exact_events_anywhere(place):
     assert_same_events(Run(pings, regions).events, expected_events(pings, regions))
 
 
+@pytest.mark.parametrize(("scale", "origin"), LATTICES)
+def test_short_moves_beside_borders_give_the_exact_events(scale, origin):
+    """Such moves are screened by the index's patches. Their ends lie on its spots' corners too."""
+    random = np.random.default_rng(5)
+    regions = lattice_regions(random, scale, origin, count=4)
+    geoset = GeoSet(regions)
+    spot = 2.0 ** (geoset.index.layout.frame[0] - SPOT_SHIFT) / UNITS
+    corners = shapely.get_coordinates(shapely.segmentize(list(regions.values()), scale / 7))
+    steps = random.integers(-6, 7, (100, 8, 2)) * random.choice([0.3, 0.5, 1], (100, 1, 1))
+    walks = ((random.choice(corners, (100, 1)) / spot).round() + steps.cumsum(axis=1)) * spot
+    pings = [
+        (key, time * 10**6, *place)
+        for key, walk in enumerate(walks.tolist())
+        for time, place in enumerate(walk)
+    ]
+    assert_same_events(Run(pings, geoset).events, expected_events(pings, regions))
+
+
+def test_no_short_move_over_a_border_is_screened_out():
+    random = np.random.default_rng(6)
+    region = star(random, 12.5, 42, 1, 300)
+    starts = random.uniform(-1.1, 1.1, (200_000, 2)) + np.array([12.5, 42])
+    moves = np.stack([starts, starts + random.normal(0, 0.003, starts.shape)], axis=1)
+    columns = {
+        "ts": pa.array(np.tile([0, 1], len(moves)), TIMESTAMP),
+        "truck": np.arange(len(moves)).repeat(2),
+        "lon": moves[..., 0].ravel(),
+        "lat": moves[..., 1].ravel(),
+    }
+    events = Run(pa.record_batch(columns), region, in_order=True).table
+    crossed = events.filter(pc.field("event") != "start")["truck"].unique()
+    shapely.prepare(border := region.boundary)
+    expected = shapely.intersects(border, shapely.linestrings(moves)).nonzero()[0]
+    assert len(expected) > 1000
+    np.testing.assert_array_equal(crossed, expected)
+
+
 @pytest.mark.parametrize(("max_gap", "dwell"), [(None, 0), (15, 0), (None, 4), (25, 7)])
 @pytest.mark.parametrize("in_order", [False, True])
 def test_events_do_not_depend_on_batches_watermarks_or_arrival(in_order, max_gap, dwell):
@@ -85,6 +127,14 @@ def test_one_segment_may_cross_very_many_borders():
     strips = [shapely.box(i / 1024, 0, (i + 1) / 1024, 1) for i in range(10_000)]
     run = Run([(1, 0, -1, 0.2), (1, 10**9, 11, 0.7)], strips)
     assert run.story == ", ".join(f"enter {i}, exit {i}" for i in range(10_000))
+
+
+def test_thousands_of_shuffled_pings_give_the_events_of_sorted_ones():
+    random = np.random.default_rng(4)
+    regions = GeoSet(lattice_regions(random, *LATTICES[0]))
+    pings = ping_table(lattice_pings(random, *LATTICES[0], 10_000, keys=20))
+    shuffled = pings.take(random.permutation(len(pings)))
+    assert Run(shuffled, regions, size=6000).events == Run(pings, regions).events
 
 
 def athens_pings(path):

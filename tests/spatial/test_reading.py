@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import geopandas
 import pyarrow as pa
@@ -74,6 +75,67 @@ async def test_members_are_rows_whatever_their_properties(tmp_path):
     rows = await rows_of(source)
     assert rows[1] == {"id": 1, "size": 2.5, "mixed": "x", "tags": ["a"], "geometry": None}
     assert (rows[0]["mixed"], source.geoset.locate(0.9, 0.1)) == ("1", [0])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_geojson_is_read_as_python_and_windows_write_it(tmp_path, encoding):
+    nan = float("nan")
+    rows = [{"name": "Città", "area": nan, "mixed": nan}, {"area": 2, "mixed": 1}, {"mixed": "x"}]
+    path = geojson(tmp_path, *({"properties": row} for row in rows), encoding=encoding)
+    assert {name: each.to_pylist() for name, each in GeoSet.read(path).attributes.items()} == {
+        "name": ["Città", None, None],
+        "area": [None, 2, None],
+        "mixed": [None, "1", "x"],
+    }
+
+
+FEATURE = {"type": "Feature", "geometry": SQUARES[0].__geo_interface__}
+PROJECTED = {"type": "Feature", **polygon([2e6, 4e6], [4e6, 4e6], [2e6, 6e6], [2e6, 4e6])}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        FEATURE,
+        FEATURE["geometry"],
+        [FEATURE],
+        {"features": [PROJECTED], "crs": {"properties": {"name": "urn:ogc:def:crs:EPSG::3857"}}},
+        {"features": [PROJECTED], "crs": {"type": "EPSG", "properties": {"code": 3857}}},
+    ],
+)
+def test_every_shape_of_geojson_document_is_read(tmp_path, document):
+    (path := tmp_path / "t.geojson").write_text(json.dumps(document))
+    assert GeoSet.read(path).locate(23.05, 38.05) == [0]
+
+
+def test_sorted_json_and_zipped_shapefiles_are_recognised(frame, tmp_path):
+    document = {"type": "FeatureCollection", "features": [FEATURE] * 99}
+    (tmp_path / "t.json").write_text(json.dumps(document, sort_keys=True))
+    save(frame, tmp_path / "part.shp")
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        for path in tmp_path.glob("part.*"):
+            archive.write(path, path.name)
+    assert [len(open_geo(tmp_path / name, {}).geoset) for name in ("t.json", "t.zip")] == [99, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"features": [\n{},,]}', "line 2, column 4 is not JSON.*',]}'"),
+        (b"// towns\n{}", "line 1, column 1 is not JSON.*'// towns'"),
+        (b"", "the end of the file"),
+        (b'{"a":\n"Citt\xe0"}', "line 2 is not in UTF-8"),
+        (b'{"type": "Topology"}', "TopoJSON"),
+        (b'{"type": "FeatureCollection"}', 'no list of "features"'),
+        (b'{"features": [7]}', "feature 1 and its properties must be JSON objects"),
+        (b'{"features": [{"type": "Feature", "geometry": "x"}]}', "feature 1 has no GeoJSON"),
+        (b'{"features": [], "crs": "EPSG:0"}', "not a known reference system"),
+    ],
+)
+def test_text_that_is_not_geojson_is_refused_with_place_and_cause(tmp_path, content, message):
+    (path := tmp_path / "towns.geojson").write_bytes(content)
+    with pytest.raises(PlanError, match=f"towns.geojson: .*{message}"):
+        GeoSet.read(path)
 
 
 def test_an_invalid_polygon_is_repaired_and_named(tmp_path, caplog):

@@ -24,8 +24,9 @@ class _Run:
     def sorted(runs: list["_Run"]) -> "_Run":
         rows = Batch.concat([run.rows for run in runs])
         times = np.concatenate([run.times for run in runs])
-        if (times[1:] < times[:-1]).any():
-            order = times.argsort(kind="stable")
+        if descents := np.count_nonzero(times[1:] < times[:-1]):
+            digits = (times - times.min()).view("<u2").reshape(-1, 4).T  # For a radix sort.
+            order = np.lexsort(digits) if descents > 2048 else times.argsort(kind="stable")
             rows, times = rows.take(order), times[order]
         return _Run.of(rows.compact(), times)
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from flowgraph.core.arrays import Indices, Mask, column
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Failure
-from flowgraph.core.time import format_duration, to_datetime
+from flowgraph.core.time import DAY, format_duration, to_datetime
 from flowgraph.core.types import BOOLEAN, FLOAT, INTEGER, TEXT
 
 _PLAIN = {bool: BOOLEAN, int: INTEGER, float: FLOAT}
@@ -31,6 +31,15 @@ class RowError(ValueError):
     def __init__(self, reason: str, rows: Mask | None = None) -> None:
         super().__init__(reason)
         self.rows = rows
+
+
+def as_array(value: pa.Array | pa.Scalar, size: int = 1) -> pa.Array:
+    if not isinstance(value, pa.Scalar):
+        return value
+    try:
+        return pa.repeat(value, size) if size else pa.nulls(0, value.type)
+    except pa.ArrowNotImplementedError:  # Such as [NULL], whose item has no type.
+        return pa.array([value.as_py()] * size, value.type)
 
 
 class Expr:
@@ -56,8 +65,9 @@ class Expr:
         raise NotImplementedError
 
     def evaluate(self, batch: Batch) -> pa.Array:
-        value = self.value(batch)
-        return pa.repeat(value, batch.size) if isinstance(value, pa.Scalar) else value
+        if not batch.size:
+            return pa.nulls(0, self.type)
+        return as_array(self.value(batch), batch.size)
 
     def walk(self) -> Iterator["Expr"]:
         waiting = [self]
@@ -131,6 +141,10 @@ class Literal(Expr):
 
     def __str__(self) -> str:
         value = self._python()
+        if isinstance(value, pa.MonthDayNano):
+            rest = value.days * DAY + value.nanoseconds // 1000
+            more = f" {'-' * (rest < 0)}{format_duration(abs(rest))}" if rest else ""
+            return f"INTERVAL '{value.months} months{more}'"
         if isinstance(value, timedelta):
             length = format_duration(abs(self.scalar.value))
             return f"INTERVAL '{'-' * (self.scalar.value < 0)}{length}'"

@@ -11,8 +11,18 @@ from flowgraph.core import arrays
 from flowgraph.core.errors import PlanError
 from flowgraph.core.expr import Call, Expr, Literal, RowError
 from flowgraph.core.time import DAY
-from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, NULL, TEXT, TIME, TIMESTAMP
-from flowgraph.core.types import is_number, sql_name
+from flowgraph.core.types import (
+    BOOLEAN,
+    DATE,
+    FLOAT,
+    INTEGER,
+    NULL,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    is_number,
+    sql_name,
+)
 from flowgraph.functions import parsing, printing
 from flowgraph.functions.coercion import MONTHS, MONTHS_MISUSED, as_decimal, decimal_shape
 from flowgraph.functions.kernels import arrow, columns, constant, folded, only, vectorised
@@ -104,8 +114,10 @@ def rescale(array: pa.Array, target: pa.DataType) -> pa.Array:
     """Numbers as a decimal or an integer, rounded half away from zero. NULL if too large."""
     whole, scale = decimal_shape(target)
     if array.type == FLOAT:
-        scaled = pc.round(pc.multiply(array, 10.0**scale), round_mode="half_towards_infinity")
-        units = only(scaled, pc.less(pc.abs(scaled), 10.0**target.precision))
+        scaled = pc.round(
+            pc.multiply(array, constant(10.0**scale, FLOAT)), round_mode="half_towards_infinity"
+        )
+        units = only(scaled, pc.less(pc.abs(scaled), constant(10.0**target.precision, FLOAT)))
         return units.cast(pa.decimal128(38, 0)).view(pa.decimal128(38, scale)).cast(target, False)
     places = decimal_shape(array.type)[1]
     wide = array.cast(pa.decimal256(76, places))

@@ -36,7 +36,7 @@ iso_year, iso_week, day_of_year = _arrow("iso_year"), _arrow("iso_week"), _arrow
 
 def months(us: Numbers) -> Numbers:
     """Whole months since the start of year 0."""
-    return year(us) * 12 + month(us) - 1
+    return np.asarray(year(us) * 12 + month(us) - 1)
 
 
 def month_start(count: Numbers) -> Numbers:
@@ -45,7 +45,7 @@ def month_start(count: Numbers) -> Numbers:
 
 
 def month_length(count: Numbers) -> Numbers:
-    return (month_start(count + 1) - month_start(count)) // DAY
+    return np.asarray((month_start(count + 1) - month_start(count)) // DAY)
 
 
 def add_months(us: Numbers, count: Numbers) -> Numbers:
@@ -66,7 +66,7 @@ def from_date(years: Numbers, month: Numbers, day: Numbers) -> tuple[Numbers, Nu
 
 def weekday(us: Numbers) -> Numbers:
     """From 0 on Sunday."""
-    return (us // DAY + 4) % 7
+    return np.asarray((us // DAY + 4) % 7)
 
 
 PARTS: dict[str, Part] = {

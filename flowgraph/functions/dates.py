@@ -42,8 +42,8 @@ _BUCKET_ORIGIN = 10_959 * DAY  # Monday 3 January 2000.
 _timestamp = partial(cast, type_=TIMESTAMP)
 
 
-def _unit(given: Expr, function: str, *known: str) -> str:
-    word = constant_of(given, TEXT, f"The unit of {function}")
+def _unit(unit_name: Expr, function: str, *known: str) -> str:
+    word = constant_of(unit_name, TEXT, f"The unit of {function}")
     if (unit := _SPELLINGS.get(word.lower())) not in known:
         raise PlanError(f"{function} has no unit {word}. {suggest(word, known)}")
     return str(unit)
@@ -63,8 +63,9 @@ for _name, _part in PARTS.items():
 define("day", [INTERVAL], INTEGER, vectorised(partial(_of_span, lambda us: us // DAY), INTEGER))
 _nearest_ms = partial(_of_span, lambda us: (us + 500) // MILLISECOND)
 for _type in (TIMESTAMP, INTERVAL, TIME):
+    _ms = _nearest_ms if _type == TIMESTAMP else partial(_of_span, lambda us: us // MILLISECOND)
     define("epoch", [_type], FLOAT, vectorised(lambda us: us / SECOND, FLOAT))
-    define("epoch_ms", [_type], INTEGER, vectorised(_nearest_ms, INTEGER))
+    define("epoch_ms", [_type], INTEGER, vectorised(_ms, INTEGER))
     define("epoch_us", [_type], INTEGER, vectorised(lambda us: us, INTEGER))
 builder("epoch_ns")(lambda time: call("*", call("epoch_us", time), literal(1000)))
 
@@ -75,7 +76,7 @@ def _date_part(unit: Expr, time: Expr) -> Expr:
 
 
 def _floor(us: Numbers, size: Numbers | int, origin: Numbers | int) -> Numbers:
-    return (us - origin) // size * size + origin
+    return np.asarray((us - origin) // size * size + origin)
 
 
 def _truncated(unit: str, us: Numbers) -> Numbers:
@@ -85,8 +86,8 @@ def _truncated(unit: str, us: Numbers) -> Numbers:
 
 
 @builder("date_trunc datetrunc")
-def _date_trunc(given: Expr, time: Expr) -> Expr | None:
-    unit = _unit(given, "date_trunc", *_MONTHS, *_LENGTHS)
+def _date_trunc(unit_name: Expr, time: Expr) -> Expr | None:
+    unit = _unit(unit_name, "date_trunc", *_MONTHS, *_LENGTHS)
     if time.type == INTERVAL and _LENGTHS.get(unit, WEEK) < WEEK:
         kernel = vectorised(lambda us: us - np.fmod(us, _LENGTHS[unit]), INTERVAL)
     else:
@@ -96,10 +97,10 @@ def _date_trunc(given: Expr, time: Expr) -> Expr | None:
 
 def _borders(unit: str, start: Numbers, end: Numbers) -> Numbers:
     if unit in _MONTHS:
-        return months(end) // _MONTHS[unit] - months(start) // _MONTHS[unit]
+        return np.asarray(months(end) // _MONTHS[unit] - months(start) // _MONTHS[unit])
     if unit == "week":
         return _of_span(lambda days: days // 7, _borders("day", start, end))
-    return end // _LENGTHS[unit] - start // _LENGTHS[unit]
+    return np.asarray(end // _LENGTHS[unit] - start // _LENGTHS[unit])
 
 
 def _whole_units(unit: str, start: Numbers, end: Numbers) -> Numbers:
@@ -109,11 +110,11 @@ def _whole_units(unit: str, start: Numbers, end: Numbers) -> Numbers:
         whole = (count - (civil.add_months(early, count) > late)) // _MONTHS[unit]
     else:
         whole = (late - early) // _LENGTHS[unit]
-    return np.where(end < start, -whole, whole)
+    return np.asarray(np.where(end < start, -whole, whole))
 
 
-def _difference(name: str, given: Expr, start: Expr, end: Expr) -> Expr:
-    unit = _unit(given, name, *_MONTHS, *_LENGTHS)
+def _difference(name: str, unit_name: Expr, start: Expr, end: Expr) -> Expr:
+    unit = _unit(unit_name, name, *_MONTHS, *_LENGTHS)
     clocks = start.type == end.type == TIME and _LENGTHS.get(unit, DAY) < DAY
     args = literal(unit), *((start, end) if clocks else map(_timestamp, (start, end)))
     kernel = vectorised(partial(_borders if name == "date_diff" else _whole_units, unit), INTEGER)
@@ -167,7 +168,7 @@ def _make_time(hour: Numbers, minute: Numbers, second: Numbers) -> Numbers:
 
 
 def _make_timestamp(*parts: Numbers) -> Numbers:
-    return _make_date(*parts[:3]) * DAY + _make_time(*parts[3:])
+    return np.asarray(_make_date(*parts[:3]) * DAY + _make_time(*parts[3:]))
 
 
 for _names, _type, _size in (

@@ -11,7 +11,8 @@ from flowgraph.core.expr import Expr, Literal
 from flowgraph.core.time import DAY
 from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP
 from flowgraph.functions import civil
-from flowgraph.functions.coercion import MONTHS, literal
+from flowgraph.functions.casts import cast
+from flowgraph.functions.coercion import MONTHS, is_quoted, literal
 from flowgraph.functions.kernels import Kernel, Numbers, on_valid, require, vectorised
 from flowgraph.functions.parsing import read_interval
 from flowgraph.functions.registry import builder, call, constant_of, define
@@ -51,7 +52,7 @@ def _interval(given: Expr) -> Expr:
 
 def _sum(sign: int, a: Numbers, b: Numbers) -> Numbers:
     require(np.abs(a + float(sign) * b) < _LONGEST, _TOO_LONG)
-    return a + sign * b
+    return np.asarray(a + sign * b)
 
 
 def _scaled(us: Numbers, factor: Numbers) -> Numbers:
@@ -94,7 +95,7 @@ def _moved_by_days(sign: int, days: Numbers, count: Numbers) -> Numbers:
 
 
 def _moved_clock(sign: int, us: Numbers, span: Numbers) -> Numbers:
-    return (us + sign * (span % DAY)) % DAY
+    return np.asarray((us + sign * (span % DAY)) % DAY)
 
 
 def _operator(sign: str, a: pa.DataType, b: pa.DataType, result: pa.DataType, run: Kernel) -> None:
@@ -125,6 +126,19 @@ _operator("*", INTERVAL, FLOAT, INTERVAL, vectorised(_scaled, INTERVAL))
 _operator("*", MONTHS, FLOAT, MONTHS, on_valid(_scaled_months, MONTHS))
 _operator("/", INTERVAL, FLOAT, INTERVAL, vectorised(_divided, INTERVAL))
 builder("date_add")(lambda time, span: call("+", time, span))
+
+
+def _with_text(sign: str, time: Expr, text: Expr) -> Expr | None:
+    """Text after a time is an interval if it names a unit, and otherwise another time."""
+    if time.type not in (DATE, TIMESTAMP) or not is_quoted(text) or text == Literal.of(None, TEXT):
+        return None
+    written = constant_of(text, TEXT, "An interval")
+    is_span = read_interval(written) is not None and not written.strip().isdecimal()
+    return call(sign, time, _interval(text) if is_span else cast(text, time.type))
+
+
+builder("+")(partial(_with_text, "+"))
+builder("-")(partial(_with_text, "-"))
 
 
 def _count_of(unit: str, count: Expr) -> Expr:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
-from flowgraph.core.expr import Call, Expr, Literal, RowError
+from flowgraph.core.expr import Call, Expr, Literal, RowError, as_array
 from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TIMESTAMP
 
-Value = pa.Array | pa.Scalar
+Value = Any
+"""A pa.Array, or a pa.Scalar that stands for the same value in every row."""
 Kernel = Callable[..., Value]
 Numbers = NDArray[Any]
 
@@ -30,10 +31,6 @@ def arrow(name: str, options: pc.FunctionOptions | None = None) -> Kernel:
 
 def constant(value: Any, type_: pa.DataType) -> pa.Scalar:
     return Literal.of(value, type_).scalar
-
-
-def as_array(value: Value, size: int = 1) -> pa.Array:
-    return pa.repeat(value, size) if isinstance(value, pa.Scalar) else value
 
 
 def columns(function: Kernel) -> Kernel:
@@ -75,7 +72,8 @@ def vectorised(function: Callable[..., Numbers], type_: pa.DataType) -> Kernel:
             if not masks:
                 return arrays.column(function(*data).astype(dtype, copy=False), type_)
             valid = np.logical_and.reduce(np.array(masks))
-            rows, result = valid.nonzero()[0], np.zeros(len(valid), dtype)
+            rows = valid.nonzero()[0]
+            result: Numbers = np.zeros(len(valid), dtype)
             result[rows] = on_rows(rows, len(valid), function, *[each[rows] for each in data])
         return arrays.column(result, type_, valid)
 
@@ -86,7 +84,8 @@ def on_valid(function: Kernel, type_: pa.DataType) -> Kernel:
     """As `vectorised`, but text and nested arguments, and the result, are Arrow arrays."""
 
     def compute(*args: pa.Array) -> pa.Array:
-        return function(*[arrays.values(arg) if arg.type in _NUMERIC else arg for arg in args])
+        with np.errstate(all="ignore"):
+            return function(*[arrays.values(a) if a.type in _NUMERIC else a for a in args])
 
     def run(*args: pa.Array) -> pa.Array:
         size, masks = len(args[0]), [arrays.validity(arg) for arg in args if arg.null_count]
@@ -105,6 +104,8 @@ def per_value(function: Callable[[Any], Any], type_: pa.DataType) -> Kernel:
     """A Python function, called once for each distinct value. For what has no faster way."""
 
     def run(array: pa.Array) -> pa.Array:
+        if array.null_count == len(array):
+            return pa.nulls(len(array), type_)
         encoded = array.dictionary_encode()
         results = [function(value) for value in encoded.dictionary.to_pylist()]
         return pa.array(results, type_).take(encoded.indices)

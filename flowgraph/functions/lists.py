@@ -14,22 +14,19 @@ from flowgraph.core.types import BOOLEAN, FLOAT, INTEGER, NULL, TEXT, is_number
 from flowgraph.functions import ranges
 from flowgraph.functions.casts import cast
 from flowgraph.functions.coercion import common_type, is_quoted, literal
+from flowgraph.functions.conditionals import case
 from flowgraph.functions.kernels import Kernel, Numbers, columns, folded, on_valid, require
-from flowgraph.functions.logic import canonical, case, unified
+from flowgraph.functions.logic import canonical, unified
 from flowgraph.functions.operators import OVERFLOW
 from flowgraph.functions.printing import to_text
 from flowgraph.functions.ranges import lengths, listed, owners, places
-from flowgraph.functions.registry import Builder, applied, builder, call, constant_of, define
+from flowgraph.functions.registry import B, applied, builder, call, constant_of, define
 from flowgraph.functions.strings import sliced
 
 
-def _of_list(names: str) -> Callable[[Builder], Builder]:
+def _of_list(names: str) -> Callable[[B], B]:
     """A builder that is asked only if the first argument is a list."""
-
-    def add(build: Builder) -> Builder:
-        return builder(names, lambda first, *_: pa.types.is_list(first.type))(build)
-
-    return add
+    return builder(names, lambda first, *_: pa.types.is_list(first.type))
 
 
 def _are_integers(*args: Expr) -> bool:
@@ -143,15 +140,18 @@ def _list_position(lists: Expr, value: Expr) -> Expr:
 
 @_of_list("list_contains list_has array_contains array_has contains")
 def _contains(lists: Expr, value: Expr) -> Expr:
-    known = call("and", call("is_not_null", lists), call("is_not_null", value))
+    empty = call("=", _length(lists), literal(0))
+    known = call("and", call("is_not_null", lists), call("or", call("is_not_null", value), empty))
     return case([(known, call("is_not_null", _list_position(lists, value)))])
 
 
 def _overlap(name: str, a: Expr, b: Expr) -> Expr:
     def run(lists: pa.Array, wanted: pa.Array) -> pa.Array:
         keys, wanted_keys = _keys(lists, wanted)
-        found = np.isin(wanted_keys, keys) == (name == "list_has_any")
-        some = lengths(ranges.kept(wanted, found & _present(wanted))) > 0
+        keys = np.append(np.sort(keys), -1)
+        found = keys[keys[:-1].searchsorted(wanted_keys)] == wanted_keys
+        telling = (found == (name == "list_has_any")) & _present(wanted)
+        some = np.bincount(owners(lengths(wanted))[telling], minlength=len(lists)) > 0
         return arrays.column(some == (name == "list_has_any"), BOOLEAN)
 
     return applied(name, _alike((a, b)), BOOLEAN, on_valid(run, BOOLEAN))

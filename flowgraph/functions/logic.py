@@ -1,4 +1,4 @@
-"""Comparisons, three-valued logic and conditionals. A branch never sees a row its guard excludes."""
+"""Comparisons and three-valued logic. An operand that can fail sees only undecided rows."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
@@ -10,12 +10,23 @@ import pyarrow.compute as pc
 from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
-from flowgraph.core.expr import Call, Expr, Literal, compute, failing
+from flowgraph.core.expr import Call, Expr, Literal, as_array
 from flowgraph.core.types import BOOLEAN, FLOAT, INTEGER, NULL, TEXT, is_number, sql_name
 from flowgraph.functions.casts import cast
 from flowgraph.functions.coercion import type_for, with_decimals
-from flowgraph.functions.kernels import Kernel, Numbers, Value, arrow, as_array, columns, constant
-from flowgraph.functions.kernels import folded, on_rows, only, scatter
+from flowgraph.functions.kernels import (
+    Kernel,
+    Numbers,
+    Value,
+    arrow,
+    columns,
+    constant,
+    folded,
+    on_rows,
+    only,
+    scatter,
+)
+from flowgraph.functions.ranges import lengths, owners
 from flowgraph.functions.registry import applied, builder, call
 
 _COMPARISONS = {
@@ -27,7 +38,7 @@ _COMPARISONS = {
     ">=": "greater_equal",
 }
 _is_null, _is_valid, _invert = arrow("is_null"), arrow("is_valid"), arrow("invert")
-_is_nan, _if_else = arrow("is_nan"), arrow("if_else")
+_is_nan, _if_else, _coalesced = arrow("is_nan"), arrow("if_else"), arrow("coalesce")
 _CONNECTIVES = {"and": arrow("and_kleene"), "or": arrow("or_kleene")}
 
 
@@ -36,15 +47,13 @@ def unified(args: Sequence[Expr]) -> tuple[Expr, ...]:
     return tuple(cast(arg, type_) for arg in with_decimals(args))
 
 
-def _comparable(args: Sequence[Expr], equality: bool) -> tuple[Expr, ...]:
+def comparable(args: Sequence[Expr], equality: bool) -> tuple[Expr, ...]:
     others = [arg for arg in args if arg.type not in (TEXT, NULL)]
     if equality and others:
         args = [cast(arg, type_for(others)) if arg.type == TEXT else arg for arg in args]
     args = unified(args)
-    if pa.types.is_nested(args[0].type):
-        if not equality:
-            raise PlanError(f"{sql_name(args[0].type)} has no order. Compare its parts.")
-        return tuple(cast(arg, TEXT) for arg in args)
+    if pa.types.is_nested(args[0].type) and not equality:
+        raise PlanError(f"{sql_name(args[0].type)} has no order. Compare its parts.")
     return tuple(cast(arg, INTEGER) for arg in args) if args[0].type == NULL else args
 
 
@@ -58,7 +67,30 @@ def comparison(name: str, type_: pa.DataType) -> Kernel:
             return compare(a, b)
         return _if_else(pc.or_(a_nan, b_nan), compare(a_nan, b_nan), compare(a, b))
 
+    def nested(a: pa.Array, b: pa.Array) -> pa.Array:
+        valid = arrays.truth(a.is_valid()) & arrays.truth(b.is_valid())
+        return arrays.column(_alike(a, b) == (name == "="), BOOLEAN, valid)
+
+    if pa.types.is_nested(type_):
+        return columns(nested)
     return with_nans if type_ == FLOAT else compare
+
+
+def _alike(a: pa.Array, b: pa.Array) -> Numbers:
+    """Inside a list or a struct, NULL equals NULL."""
+    if a.type == NULL:
+        return np.ones(len(a), np.bool_)
+    if not pa.types.is_nested(a.type):
+        equal = comparison("=", a.type)(a, b)
+        return arrays.truth(_coalesced(equal, _CONNECTIVES["and"](_is_null(a), _is_null(b))))
+    same: Numbers = arrays.truth(a.is_valid()) == arrays.truth(b.is_valid())
+    if pa.types.is_struct(a.type):
+        return reduce(np.logical_and, map(_alike, a.flatten(), b.flatten()), same)
+    same &= lengths(a) == lengths(b)
+    rows = same.nonzero()[0]
+    a, b = a.take(arrays.column(rows)), b.take(arrays.column(rows))
+    same[rows[owners(lengths(a))[~_alike(a.flatten(), b.flatten())]]] = False
+    return same
 
 
 def _any(flags: Value) -> bool:
@@ -66,7 +98,7 @@ def _any(flags: Value) -> bool:
 
 
 def _compare(name: str, a: Expr, b: Expr) -> Expr:
-    a, b = _comparable((a, b), name in ("=", "!="))
+    a, b = comparable((a, b), name in ("=", "!="))
     if a.type == BOOLEAN and name in ("=", "!="):
         for flag, other in ((a, b), (b, a)):
             if isinstance(other, Literal) and other.scalar.is_valid:
@@ -79,11 +111,11 @@ for _name in _COMPARISONS:
 
 
 def _same(name: str, a: Expr, b: Expr) -> Expr:
-    args = _comparable((a, b), True)
+    args = comparable((a, b), True)
     equal, negated = comparison("=", args[0].type), name == "is_distinct_from"
 
     def run(a: Value, b: Value) -> Value:
-        same = pc.coalesce(equal(a, b), pc.and_(_is_null(a), _is_null(b)))
+        same = _coalesced(equal(a, b), pc.and_(_is_null(a), _is_null(b)))
         return _invert(same) if negated else same
 
     return _test(name, args, run, f"{{}} {name.replace('_', ' ').upper()} {{}}")
@@ -109,9 +141,9 @@ def condition(expr: Expr) -> Expr:
 
 @builder("in")
 def _in(value: Expr, first: Expr, *rest: Expr) -> Expr:
-    value, *options = _comparable((value, first, *rest), True)
+    value, *options = comparable((value, first, *rest), True)
     known = [as_array(each.scalar) for each in options if isinstance(each, Literal)]
-    if len(known) < len(options):
+    if len(known) < len(options) or pa.types.is_nested(value.type):
         return call("or", *(call("=", value, option) for option in options))
     items = canonical(pa.concat_arrays(known))
     member = arrow("is_in", pc.SetLookupOptions(items.drop_null()))
@@ -136,7 +168,7 @@ def canonical(array: pa.Array) -> pa.Array:
     return _if_else(_is_nan(array), constant(np.nan, FLOAT), pc.add(array, constant(0.0, FLOAT)))
 
 
-def _on(expr: Expr, batch: Batch, rows: Numbers) -> pa.Array:
+def evaluated_at(expr: Expr, batch: Batch, rows: Numbers) -> pa.Array:
     if len(rows) == batch.size:
         return expr.evaluate(batch)
     return on_rows(rows, batch.size, expr.evaluate, batch.take(rows))
@@ -153,7 +185,7 @@ class _Connective(Call):
                 result = as_array(result, batch.size)
                 decided = arrays.truth(result if self.name == "or" else _invert(result))
                 if len(rows := (~decided).nonzero()[0]):
-                    piece = _on(arg, batch, rows)
+                    piece = evaluated_at(arg, batch, rows)
                     result = self.function(result, scatter([(rows, piece)], batch.size, BOOLEAN))
         return result
 
@@ -181,86 +213,3 @@ def _connect(name: str, *args: Expr) -> Expr:
 
 builder("and")(partial(_connect, "and"))
 builder("or")(partial(_connect, "or"))
-
-
-class _Case(Call):
-    """The arguments are each condition and its value, and then the default."""
-
-    def value(self, batch: Batch) -> Value:
-        if len(self.args) == 3 and not self.can_fail:
-            test, then, otherwise = (arg.value(batch) for arg in self.args)
-            return self.function(pc.coalesce(test, constant(False, BOOLEAN)), then, otherwise)
-        rows, pieces = np.arange(batch.size), []
-        for test, then in zip(self.args[:-1:2], self.args[1::2], strict=True):
-            if len(rows) and (chosen := arrays.truth(_on(test, batch, rows))).any():
-                pieces.append((rows[chosen], _on(then, batch, rows[chosen])))
-                rows = rows[~chosen]
-        if len(rows):
-            pieces.append((rows, _on(self.args[-1], batch, rows)))
-        return scatter(pieces, batch.size, self.type)
-
-
-def case(branches: Sequence[tuple[Expr, Expr]], default: Expr | None = None) -> Expr:
-    """The value of the first branch whose condition is true, else the default or NULL."""
-    *values, last = unified([*(then for _, then in branches), default or Literal.of(None, NULL)])
-    tests = [condition(test) for test, _ in branches]
-    args = (*(each for pair in zip(tests, values, strict=True) for each in pair), last)
-    template = "CASE " + "WHEN {} THEN {} " * len(tests) + "ELSE {} END"
-    return folded(_Case("case", args, last.type, _if_else, False, template)) if tests else last
-
-
-builder("if")(lambda test, then, otherwise: case([(test, then)], otherwise))
-
-
-class _Coalesce(Call):
-    def value(self, batch: Batch) -> Value:
-        if not self.can_fail:
-            return self.function(*[arg.value(batch) for arg in self.args])
-        rows, pieces = np.arange(batch.size), []
-        for arg in self.args:
-            if len(rows):
-                pieces.append((rows, piece := _on(arg, batch, rows)))
-                rows = rows[arrays.truth(_is_null(piece))]
-        return scatter(pieces, batch.size, self.type)
-
-
-@builder("coalesce ifnull")
-def _coalesce(first: Expr, *rest: Expr) -> Expr:
-    args = unified((first, *rest))
-    return folded(_Coalesce("coalesce", args, args[0].type, arrow("coalesce")))
-
-
-@builder("nullif")
-def _nullif(a: Expr, b: Expr) -> Expr:
-    return case([(call("=", a, b), Literal.of(None, a.type))], a)
-
-
-def _extreme(name: str, first: Expr, *rest: Expr) -> Expr:
-    args = _comparable((first, *rest), False)
-    wins = comparison(">" if name == "greatest" else "<", args[0].type)
-
-    def pick(a: Value, b: Value) -> Value:
-        return pc.coalesce(_if_else(wins(b, a), b, a), a, b)
-
-    return applied(name, args, args[0].type, lambda *values: reduce(pick, values))
-
-
-builder("greatest")(partial(_extreme, "greatest"))
-builder("least")(partial(_extreme, "least"))
-
-
-class _Try(Call):
-    @property
-    def can_fail(self) -> bool:
-        return False
-
-    def value(self, batch: Batch) -> Value:
-        good = np.ones(batch.size, np.bool_)
-        for rows, _ in failing(self.args[0], batch, np.arange(batch.size)):
-            good[rows] = False
-        values = compute(self.args, batch.filter(good))[1].column(0)
-        return scatter([(good.nonzero()[0], values)], batch.size, self.type)
-
-
-builder("try")(lambda a: _Try("try", (a,), a.type, lambda value: value) if a.can_fail else a)
-builder("typeof")(lambda a: Literal.of(sql_name(a.type), TEXT))

@@ -50,6 +50,13 @@ def half_away(x: Numbers) -> Numbers:
     return result
 
 
+_TO_WHOLE: dict[str, Callable[..., Numbers]] = {
+    "round": half_away,
+    "round_even": np.rint,
+    "trunc": np.trunc,
+}
+
+
 def _round_float(whole: Callable[[Numbers], Numbers], x: Numbers, places: Numbers) -> Numbers:
     if (places == places[:1]).all():
         places = places[:1]
@@ -104,7 +111,7 @@ for _names, _function in _UNARY.items():
     define(_names, [FLOAT], FLOAT, vectorised(_function, FLOAT))
 for _names, _function in _BINARY.items():
     define(_names, [FLOAT, FLOAT], FLOAT, vectorised(_function, FLOAT))
-for _name, _function in {"round": half_away, "round_even": np.rint, "trunc": np.trunc}.items():
+for _name, _function in _TO_WHOLE.items():
     define(_name, [INTEGER], INTEGER, lambda a: a)
     define(_name, [FLOAT], FLOAT, vectorised(_function, FLOAT))
     define(_name, [FLOAT, INTEGER], FLOAT, vectorised(partial(_round_float, _function), FLOAT))

@@ -14,7 +14,16 @@ from flowgraph.core.expr import Expr, Literal
 from flowgraph.core.types import FLOAT, INTEGER, NULL
 from flowgraph.functions.casts import cast, rescale
 from flowgraph.functions.coercion import Number, decimal_shape, number, with_decimals
-from flowgraph.functions.kernels import Kernel, Numbers, Value, arrow, columns, require, vectorised
+from flowgraph.functions.kernels import (
+    Kernel,
+    Numbers,
+    Value,
+    arrow,
+    columns,
+    constant,
+    require,
+    vectorised,
+)
 from flowgraph.functions.parsing import EXACT
 from flowgraph.functions.registry import applied, builder, define
 
@@ -114,7 +123,7 @@ def _decimal(name: str, a: Expr, b: Expr) -> Expr | None:
     ):
         return None
     shapes = [decimal_shape(arg.type) for arg in args]
-    whole, scale = map(sum if name == "*" else max, zip(*shapes, strict=True))
+    whole, scale = (a + b if name == "*" else max(a, b) for a, b in zip(*shapes, strict=True))
     if scale > 38:
         raise PlanError("The product has over 38 decimal places. Cast a factor to DOUBLE.")
     needed = whole + scale + (name in "+-")
@@ -124,8 +133,11 @@ def _decimal(name: str, a: Expr, b: Expr) -> Expr | None:
     def run(*values: pa.Array) -> pa.Array:
         wide = [value.cast(each) for value, each in zip(values, inputs, strict=True)]
         if name == "%":
-            require(~arrays.truth(pc.and_(wide[0].is_valid(), pc.equal(wide[1], 0))), _BY_ZERO)
-            return _decimal_remainder(*values, type_)
+            require(
+                ~arrays.truth(pc.and_(wide[0].is_valid(), pc.equal(wide[1], constant(0, INTEGER)))),
+                _BY_ZERO,
+            )
+            return _decimal_remainder(values[0], values[1], type_)
         exact = arrow(_OPERATIONS[name])(*wide)
         result = exact.cast(type_) if needed <= 38 else rescale(exact, type_)
         lost = pc.and_(exact.is_valid(), result.is_null())

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from flowgraph.core import time, types
 from flowgraph.functions.coercion import decimal_shape
 from flowgraph.functions.kernels import Kernel, only, per_value
+from flowgraph.functions.ranges import cut_bytes
 
 EXACT = Context(100, ROUND_HALF_UP)
 MONTHS_IN = {
@@ -60,6 +61,8 @@ def _parse(target: pa.DataType, form: str, read: Callable[[str], Any], text: pa.
 
 
 def _arrow(text: pa.Array, target: pa.DataType) -> pa.Array:
+    if target == types.DATE:
+        return cut_bytes(text, 0, 10).cast(target)
     if target != types.TIMESTAMP:
         return text.cast(target)
     zoned = pc.match_substring_regex(text, r"(Z|:\d\d[.\d]*[+-][\d:]+)$")
@@ -146,13 +149,14 @@ def _blob(text: str) -> bytes | None:
     return text.encode("ascii").decode("unicode_escape").encode("latin-1") if valid else None
 
 
-_DAY = r"[1-9]\d{3}-\d\d-\d\d"
+_ISO_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-][01]\d(:[0-5]\d)?)?"
+_ISO = rf"[1-9]\d{{3}}-\d\d-\d\d([T ]{_ISO_CLOCK})?"
 _FORMS: dict[pa.DataType, tuple[str, Callable[[str], Any]]] = {
     types.BOOLEAN: ("true|false|0|1", lambda text: _TRUTH.get(text.lower())),
     types.INTEGER: (r"-?\d{1,18}", _integer),
     types.FLOAT: (r"-?\d+(\.\d*)?([eE][+-]?\d\d?)?", lambda t: float(t) if t.isascii() else None),
-    types.DATE: (_DAY, _date),
-    types.TIMESTAMP: (rf"{_DAY}([T ]\d\d:\d\d:\d\d(\.\d{{1,6}})?(Z|[+-]\d\d:\d\d)?)?", _timestamp),
+    types.DATE: (_ISO, _date),
+    types.TIMESTAMP: (_ISO, _timestamp),
     types.TIME: (r"\b\B", _time),
     types.INTERVAL: (r"\b\B", _duration),
     types.BYTES: (r"[ -\[\]-~]*", _blob),

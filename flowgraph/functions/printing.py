@@ -6,9 +6,11 @@ import pyarrow.compute as pc
 
 from flowgraph.core import arrays
 from flowgraph.core.time import DAY, HOUR
-from flowgraph.core.types import BYTES, FLOAT, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP
-from flowgraph.functions.kernels import per_value
+from flowgraph.core.types import BYTES, FLOAT, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP, is_number
+from flowgraph.functions.kernels import constant, only, per_value
 from flowgraph.functions.ranges import joined, relisted
+
+_COMMA = constant(", ", TEXT)
 
 
 def to_text(array: pa.Array) -> pa.Array:
@@ -23,15 +25,15 @@ def to_text(array: pa.Array) -> pa.Array:
     if type_ == BYTES:
         return per_value(_blob, TEXT)(array)
     if pa.types.is_list(type_):
-        return joined("[", pc.binary_join(relisted(array, _item(array.flatten())), ", "), "]")
+        return joined("[", pc.binary_join(relisted(array, _item(array.flatten())), _COMMA), "]")
     if pa.types.is_struct(type_):
         fields = zip(type_, array.flatten(), strict=True)
         parts = [joined(f"'{field.name}': ", _item(values)) for field, values in fields]
-        text = joined("{", pc.binary_join_element_wise(*parts, ", "), "}")
-        return pc.if_else(array.is_valid(), text, None)
+        text = joined("{", pc.binary_join_element_wise(*parts, _COMMA), "}")
+        return only(text, array.is_valid())
     text = array.cast(TEXT)
     if pa.types.is_decimal(type_) and type_.scale > 6:  # Arrow writes tiny ones with an exponent.
-        tiny = pc.match_substring(text, "E").fill_null(False)
+        tiny = pc.match_substring(text, "E").fill_null(constant(False, pa.bool_()))
         exact = per_value(lambda value: f"{value:f}", TEXT)(array.filter(tiny))
         return pc.replace_with_mask(text, tiny, exact)
     return text
@@ -50,11 +52,11 @@ def _float(array: pa.Array) -> pa.Array:
 
 def _item(array: pa.Array) -> pa.Array:
     text = to_text(array)
-    if not pa.types.is_nested(array.type):
+    if not (pa.types.is_nested(array.type) or is_number(array.type)):
         special = pc.match_substring_regex(text, r"""(?i)^$|^null$|^\s|\s$|[][(){},:='"]""")
         escaped = pc.replace_substring_regex(text, r"['\\]", r"\\\0")
         text = pc.if_else(special, joined("'", escaped, "'"), text)
-    return text.fill_null("NULL")
+    return pc.coalesce(text, constant("NULL", TEXT))
 
 
 def _interval(micros: int) -> str:

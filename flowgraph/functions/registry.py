@@ -4,19 +4,20 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.expr import Call, Expr, Literal, RowError
-from flowgraph.core.types import sql_name
+from flowgraph.core.types import TEXT, sql_name
 from flowgraph.functions.casts import cast
 from flowgraph.functions.coercion import MONTHS, MONTHS_MISUSED, cast_cost
 from flowgraph.functions.kernels import Kernel, configured, folded, sentence
 
 Builder = Callable[..., Expr | None]
 Guard = Callable[..., bool]
+B = TypeVar("B", bound=Builder)
 
 _UNSTABLE = """now today random rand uuid uuidv4 uuidv7 gen_random_uuid current_timestamp
     current_date current_time localtime localtimestamp get_current_timestamp get_current_time
@@ -79,10 +80,10 @@ def define_configured(
     define(names, parameters, result, configured(make, result), fallible, make)
 
 
-def builder(names: str, guard: Guard | None = None) -> Callable[[Builder], Builder]:
+def builder(names: str, guard: Guard | None = None) -> Callable[[B], B]:
     """Add a function that chooses its own types. It returns None for those it does not take."""
 
-    def add(build: Builder) -> Builder:
+    def add(build: B) -> B:
         for name in names.split():
             _builders.setdefault(name, []).append((inspect.signature(build), guard, build))
         return build
@@ -94,8 +95,8 @@ def names() -> list[str]:
     return sorted({*_signatures, *_builders})
 
 
-def call(name: str, *args: Expr) -> Expr:
-    """A function or an operator applied to arguments. Raises PlanError if they do not suit it."""
+def known(name: str) -> str:
+    """The name in lower case. Raises PlanError if there is no such function."""
     name = name.lower()
     if name in _UNSTABLE.split():
         raise PlanError(
@@ -104,6 +105,12 @@ def call(name: str, *args: Expr) -> Expr:
         )
     if name not in _signatures and name not in _builders:
         raise PlanError(f"There is no function {name}. {_alternative(name)}")
+    return name
+
+
+def call(name: str, *args: Expr) -> Expr:
+    """A function or an operator applied to arguments. Raises PlanError if they do not suit it."""
+    name = known(name)
     if name not in _TAKE_MONTHS and any(arg.type == MONTHS for arg in args):
         raise PlanError(MONTHS_MISUSED)
     for shape, guard, build in _builders.get(name, ()):
@@ -188,9 +195,15 @@ def _mismatch(name: str, args: Sequence[Expr]) -> PlanError:
         for each in _signatures.get(name, ())
         if MONTHS not in each.parameters
     ]
+    if forms and any(guard for _, guard, _ in _builders.get(name, ())):
+        forms.append("a list in place of the text")
     if not forms:
         shapes = (shape.parameters.values() for shape, _, _ in _builders[name])
         forms = [f"({', '.join(map(_shown, shape))})" for shape in shapes]
     takes = f"It takes {' or '.join(forms)}. " if _is_word(name) else ""
     fix = "Check the arguments, or convert one with CAST(value AS type)."
+    if name in ("+", "-") and any(pa.types.is_temporal(arg.type) for arg in args):
+        fix = "Write a length of time as in INTERVAL 5 MINUTE."
+    elif name == "+" and any(arg.type == TEXT for arg in args):
+        fix = "Join text with ||, or convert it with CAST(value AS type)."
     return PlanError(f"{name} cannot be applied to ({given}). {takes}{fix}")

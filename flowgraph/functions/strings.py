@@ -14,8 +14,17 @@ from flowgraph.core.expr import Expr
 from flowgraph.core.types import BOOLEAN, BYTES, INTEGER, NULL, TEXT
 from flowgraph.functions import ranges
 from flowgraph.functions.casts import cast
-from flowgraph.functions.kernels import Kernel, Numbers, Value, arrow, columns, constant, on_valid
-from flowgraph.functions.kernels import per_value, require
+from flowgraph.functions.kernels import (
+    Kernel,
+    Numbers,
+    Value,
+    arrow,
+    columns,
+    constant,
+    on_valid,
+    per_value,
+    require,
+)
 from flowgraph.functions.ranges import cut, joined
 from flowgraph.functions.registry import applied, builder, call, define, define_configured
 
@@ -86,14 +95,24 @@ def _ends_with(text: pa.Array, suffix: pa.Array) -> pa.Array:
     return pc.equal(ranges.cut_bytes(text, start, _FAR), suffix)
 
 
-def _finder(part: str) -> Kernel:
-    find = arrow("find_substring", pc.MatchSubstringOptions(part))
+def _search(function: str, text: Value, part: Value) -> Value:
+    """Arrow looks only for a constant. For another column, Python's own search does."""
+    if isinstance(part, pa.Array) or not part.is_valid:
+        found = on_valid(_positions, INTEGER)(text, part)
+        return found if function == "find_substring" else pc.greater(found, constant(0, INTEGER))
+    found = arrow(function, pc.MatchSubstringOptions(part.as_py()))(text)
+    return columns(_position_at)(text, found) if function == "find_substring" else found
 
-    def run(text: pa.Array) -> pa.Array:
-        byte = arrays.buffer(find(text), np.int32)
-        return arrays.column((count(ranges.cut_bytes(text, 0, byte)) + 1) * (byte >= 0))
 
-    return on_valid(run, INTEGER)
+def _positions(text: pa.Array, part: pa.Array) -> pa.Array:
+    found = map(str.find, text.to_pylist(), part.to_pylist())
+    return arrays.column(np.fromiter(found, np.int64, len(text)) + 1)
+
+
+def _position_at(text: pa.Array, found: pa.Array) -> pa.Array:
+    byte = arrays.buffer(found, np.int32)
+    position = (count(ranges.cut_bytes(text, 0, byte)) + 1) * (byte >= 0)
+    return arrays.column(position, INTEGER, arrays.validity(text))
 
 
 def _replacer(old: str, new: str) -> Kernel:
@@ -101,12 +120,8 @@ def _replacer(old: str, new: str) -> Kernel:
 
 
 def splitter(separator: str) -> Kernel:
-    def each_character(text: pa.Array) -> pa.Array:
-        whole = ranges.listed(text, np.ones(len(text), np.int64))
-        return pc.if_else(pc.equal(text, _EMPTY), whole, ranges.characters(text))
-
     if not separator:
-        return on_valid(each_character, TEXTS)
+        return on_valid(ranges.characters, TEXTS)
     return arrow("split_pattern", pc.SplitPatternOptions(separator))
 
 
@@ -169,16 +184,11 @@ for _name in ("md5", "sha1", "sha256"):
 for _name in ("trim", "ltrim", "rtrim"):
     define(_name, [TEXT], TEXT, _trimmer(_name, _SPACES))
     define_configured(_name, [TEXT, TEXT], TEXT, partial(_trimmer, _name))
-define_configured("strpos instr position", [TEXT, TEXT], INTEGER, _finder)
+define("strpos instr", [TEXT, TEXT], INTEGER, partial(_search, "find_substring"))
+define("contains", [TEXT, TEXT], BOOLEAN, partial(_search, "match_substring"))
 define_configured("replace", [TEXT, TEXT, TEXT], TEXT, _replacer)
 define_configured("translate", [TEXT, TEXT, TEXT], TEXT, _translator)
 define_configured("string_split str_split split string_to_array", [TEXT, TEXT], TEXTS, splitter)
-define_configured(
-    "contains",
-    [TEXT, TEXT],
-    BOOLEAN,
-    lambda part: arrow("match_substring", pc.MatchSubstringOptions(part)),
-)
 
 
 @builder("split_part")

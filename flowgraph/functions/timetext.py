@@ -80,6 +80,8 @@ def _writer(part: str) -> Callable[[Numbers], pa.Array | str]:
 
 
 def _formatter(form: str) -> Kernel:
+    if "%" not in form and re.search("(?i)yy|mm|dd|hh", form):
+        raise RowError("the format has no codes. Write them as in '%Y-%m-%d %H:%M:%S'")
     writers = list(map(_writer, _parts(form, "".join([*_NUMBERS, *_NAMES]))))
 
     def run(us: Numbers) -> pa.Array:
@@ -114,6 +116,26 @@ def _number(code: str, text: pa.Array) -> Numbers:
     return arrays.values(text.cast(INTEGER))
 
 
+def _fixed_fields(parts: list[str], text: pa.Array) -> dict[str, Numbers]:
+    """The fields, if they are numbers of full width in every row, which needs no regex."""
+    coded = [part[0] == "%" and part[-1] in _NUMBERS for part in parts]
+    widths = [
+        _NUMBERS[p[-1]][1] if c else len(p.encode()) for p, c in zip(parts, coded, strict=True)
+    ]
+    if (ranges.lengths(text) != sum(widths)).any():
+        return {}
+    start, fields = int(ranges.offsets(text)[0]), {}
+    data = np.frombuffer(text.buffers()[2], np.uint8, len(text) * sum(widths), start)
+    blocks = np.split(data.reshape(len(text), -1).T.copy(), np.cumsum(widths)[:-1])
+    for part, is_code, block in zip(parts, coded, blocks, strict=True):
+        if is_code and (digits := block - ord("0")).max() < 10:
+            powers = np.arange(len(block))[::-1] + (9 - len(block)) * (part[-1] in "gfn")
+            fields[part[-1]] = (digits * 10 ** powers[:, None]).sum(axis=0)
+        elif part[0] == "%" or (np.frombuffer(part.encode(), np.uint8) != block.T).any():
+            return {}
+    return fields
+
+
 def _assembled(fields: dict[str, Numbers], size: int) -> tuple[Numbers, Numbers]:
     zero = np.zeros(size, np.int64)
 
@@ -143,10 +165,12 @@ def _parser(strict: bool, form: str) -> Kernel:
     regex = rf"^\s*{''.join(map(_pattern, parts))}\s*$"
 
     def run(text: pa.Array) -> pa.Array:
-        found = pc.extract_regex(text, regex)
-        good, us = arrays.truth(found.is_valid()).copy(), np.zeros(len(text), np.int64)
-        rows, found = good.nonzero()[0], found.drop_null()
-        fields = {code: _number(code, found.field(code)) for code in codes}
+        good, us = np.ones(len(text), np.bool_), np.zeros(len(text), np.int64)
+        if not (fields := _fixed_fields(parts, text)):
+            found = pc.extract_regex(text, regex)
+            good, found = good & arrays.truth(found.is_valid()), found.drop_null()
+            fields = {code: _number(code, found.field(code)) for code in codes}
+        rows = good.nonzero()[0]
         us[rows], good[rows] = _assembled(fields, len(rows))
         if strict:
             require(good, f"the text is not a time of the form {form}")

@@ -39,11 +39,12 @@ def _like_year(us: Numbers) -> Numbers:
 
 def _offset(zone: str, us: Numbers) -> Numbers:
     us = _like_year(us)
-    return arrays.values(pc.local_timestamp(arrays.column(us, pa.timestamp("us", zone)))) - us
+    clock = pc.local_timestamp(arrays.column(us, pa.timestamp("us", zone)))
+    return np.asarray(arrays.values(clock) - us)
 
 
 def _to_clock(zone: str, us: Numbers) -> Numbers:
-    return us + _offset(zone, us)
+    return np.asarray(us + _offset(zone, us))
 
 
 def _to_instant(zone: str, clock: Numbers) -> Numbers:

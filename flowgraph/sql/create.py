@@ -1,8 +1,7 @@
 """Reads CREATE TABLE and CREATE VIEW, where commas are optional and Flink's clauses are known."""
 
-from sqlglot import exp
-from sqlglot.tokens import Token
-from sqlglot.tokens import TokenType as T
+from sqlglot import Token, exp
+from sqlglot import TokenType as T
 
 from flowgraph.core.errors import SqlError, suggest
 from flowgraph.sql.syntax import parse, parse_query

@@ -8,9 +8,8 @@ Each `?` arrives as the parameter $1, $2, ... by its place in the script.
 from bisect import bisect_left
 from itertools import pairwise
 
-from sqlglot import exp
-from sqlglot.tokens import Token
-from sqlglot.tokens import TokenType as T
+from sqlglot import Token, exp
+from sqlglot import TokenType as T
 
 from flowgraph.core.errors import SqlError
 from flowgraph.sql.create import CreateParser
@@ -23,6 +22,7 @@ __all__ = ["MAX_SCRIPT_BYTES", "Script", "TableDefinition", "table_definition"]
 
 MAX_SCRIPT_BYTES = 2**20
 
+_SIGNS = (T.PARAMETER, T.COLON)
 # sqlglot places only names and literals. These nodes start at a keyword before their first one.
 _KEYWORDS: dict[type[exp.Expr], set[str]] = {
     exp.Select: {"SELECT"},
@@ -71,7 +71,7 @@ class Script:
         places = {
             name.text: {"start": sign.start, "end": name.end}
             for name, sign in pairwise(reversed(tokens))
-            if sign.token_type in (T.PARAMETER, T.COLON)
+            if sign.token_type in _SIGNS
         }
         for parameter in statement.find_all(exp.Placeholder) if places else ():
             parameter.meta.update(places.get(parameter.name, {}))
@@ -85,6 +85,7 @@ class Script:
         if anchor is None:
             return 0, 0
         first, last = self._index(min(starts)), self._index(max(starts))
+        last += self._tokens[last].token_type in _SIGNS and last + 1 < len(self._tokens)
         keywords = _KEYWORDS.get(type(node), set())
         if anchor is not node:
             keywords = keywords or {node.name.upper(), node.sql("duckdb").partition("(")[0]}

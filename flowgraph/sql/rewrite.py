@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlglot import exp
-from sqlglot.tokens import Token
-from sqlglot.tokens import TokenType as T
+from sqlglot import Token, exp
+from sqlglot import TokenType as T
 
 from flowgraph.sql.tokens import QUOTED, closer, error_at, outermost, retyped, word
 

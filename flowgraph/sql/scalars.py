@@ -11,6 +11,7 @@ from flowgraph.core.expr import MAX_DEPTH, Expr, Literal
 from flowgraph.core.types import BOOLEAN, FLOAT, TEXT
 from flowgraph.functions import call, case, cast, literal, try_cast
 from flowgraph.functions.coercion import MONTHS, MONTHS_MISUSED, number
+from flowgraph.functions.registry import known
 from flowgraph.sql.names import OPERATORS, function_name, operands, output_name
 from flowgraph.sql.parse import Script
 from flowgraph.sql.sqltypes import sql_type
@@ -132,7 +133,7 @@ class _Binder:
             case exp.Anonymous() if _is_wall_clock(_rezoned(node)):
                 return call("from_timezone", *map(self.bind, node.expressions))
             case exp.Anonymous():
-                return call(node.name, *map(self.bind, node.expressions))
+                return call(known(node.name), *map(self.bind, node.expressions))
             case exp.Is(expression=exp.Null()):
                 return call("is_null", self.bind(node.this))
             case exp.Is(expression=exp.Boolean()):
@@ -183,6 +184,8 @@ class _Binder:
                 return call("struct_extract", self.bind(node.this), literal(node.name))
             case exp.CurrentDate() | exp.CurrentTime() | exp.CurrentTimestamp():
                 return call(node.sql_name())
+            case exp.Any() if not isinstance(node.this, exp.Query):
+                raise PlanError("ANY of a list is not supported. Write value IN list.")
             case exp.Localtime() | exp.Localtimestamp():
                 return call(node.key)
         if isinstance(node, exp.AggFunc):

@@ -7,10 +7,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlglot import exp
+from sqlglot import Token, exp
+from sqlglot import TokenType as T
 from sqlglot.errors import ParseError
-from sqlglot.tokens import Token
-from sqlglot.tokens import TokenType as T
 
 from flowgraph.core.errors import SqlError
 from flowgraph.core.expr import MAX_DEPTH

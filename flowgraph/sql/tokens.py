@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import ClassVar
 
+from sqlglot import Token
+from sqlglot import TokenType as T
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token
-from sqlglot.tokens import TokenType as T
 
 from flowgraph.core.errors import SqlError
 from flowgraph.core.expr import MAX_DEPTH

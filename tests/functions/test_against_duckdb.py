@@ -36,7 +36,8 @@ def test_scalars_and_empty_batches_agree_with_columns(case):
     for row in rng.sample(range(len(answers)), 8):
         fixed = rng.sample(reads, rng.randint(min(1, len(reads)), len(reads)))
         assert repr(oracle.with_constants(expr, oracle.TABLE, row, fixed)) == repr(answers[row])
-    assert expr.evaluate(Batch.from_arrow(oracle.TABLE.slice(0, 0))) == pa.array([], expr.type)
+    nothing = Batch.from_arrow(oracle.TABLE.slice(0, 0))
+    assert expr.evaluate(nothing) == pa.array([], expr.type)
 
 
 def test_every_function_has_a_case(monkeypatch):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import FloatGrid, IntGrid
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.state.encoding import RowCodec
@@ -25,6 +25,7 @@ from flowgraph.spatial.trace import Marks, trace
 
 _PIECE = 16_384
 _SLOW_ROWS = 16_384
+_LOOSE_BATCHES = 32
 _SPARE_PINGS = 2**15
 _EVENT_NAMES = Batch.of([pa.array(tracks.EVENTS, TEXT)])
 
@@ -46,6 +47,7 @@ class Crossings(Operator):
         self._places = self._keys.column(np.float64, width=4)
         self._stays, self._held, self._recent = tracks.Stays(), Pile(), RecentPings()
         self.state = (self._keys, self._stays, self._held, self._recent)
+        self._arrived: list[Batch] = []
         self._marks = Marks(self._index.depth)
         self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)
         self._ways = np.empty((2 * _PIECE, 4))
@@ -73,16 +75,20 @@ class Crossings(Operator):
             if not len(good):
                 return
             batch, lon, lat = batch.take(good), lon[good], lat[good]
-        times = arrays.buffer(batch.column(self._spec.time), np.int64)
         if self._spec.in_order:
-            yield from self._advance(batch, self._slots(batch), times, lon, lat)
-        else:
-            if self._spec.crs:
-                batch = batch.beside([arrays.column(lon, FLOAT), arrays.column(lat, FLOAT)])
-            self._held.add(batch, times)
+            yield from self._advance(batch, self._slots(batch), self._times(batch), lon, lat)
+            return
+        if self._spec.crs:
+            batch = batch.beside([arrays.column(lon, FLOAT), arrays.column(lat, FLOAT)])
+        self._arrived.append(batch)
+        if batch.size * len(self._arrived) >= 2 * _PIECE or len(self._arrived) == _LOOSE_BATCHES:
+            self._hold()
 
     def on_step(self, watermarks: Sequence[int]) -> Output:
         [watermark] = watermarks
+        if watermark == BEGINNING:
+            return
+        self._hold()
         for batch, times in self._held.release(watermark):
             width = len(self._spec.pings)
             if self._spec.crs:
@@ -99,6 +105,15 @@ class Crossings(Operator):
             self._watermark, self._clock = watermark, max(self._clock, watermark)
             if len(silent := self._silence.due(self._tracks.values[:, tracks.HEARD], watermark)):
                 yield from self._end_tracks(silent)
+
+    def _hold(self) -> None:
+        """Small batches are sorted together, which spares the pile its merges."""
+        if self._arrived:
+            batch, self._arrived = Batch.concat(self._arrived), []
+            self._held.add(batch, self._times(batch))
+
+    def _times(self, batch: Batch) -> Indices:
+        return arrays.buffer(batch.column(self._spec.time), np.int64)
 
     def _slots(self, batch: Batch) -> Indices:
         return self._keys.intern(batch.select([self._spec.key]))
@@ -200,8 +215,9 @@ class Crossings(Operator):
             marked = moves, ways, first, stop, marks.ints[:count], marks.floats
             state = self._tracks.values, stays.table, stays.places
             size = tracks.follow(*marked, self._spec.dwell, *state, events, spots)
-            if size:
-                yield from self._assemble(events[:, :size].copy(), spots[:, :size].copy()).pieces()
+            for start in range(0, size, BATCH_ROWS):
+                part = slice(start, min(start + BATCH_ROWS, size))
+                yield self._assemble(events[:, part].copy(), spots[:, part].copy())
             first = stop
 
     def _assemble(self, events: Indices, spots: Degrees) -> Batch:

@@ -29,7 +29,7 @@ class Aggregate(Operator):
         self._exprs = [*keys, *self._aggregates.inputs]
         self._sizes, self._touched = Count(self._table), Marks(self._table)
         self._before: list[tuple[Indices, Batch | None, Indices]] = []
-        """For groups first touched together: their slots, the rows they had, and those rows' slots."""
+        """For groups first touched together: their slots, their old rows, and those rows' slots."""
         self._places = self._table.column(np.int64)
         self.state = (self._table, *self._aggregates.state)
         if not keys:

@@ -13,8 +13,8 @@ def number(numbering: Numbering, partition_starts: Mask, peer_starts: Mask) -> I
     """The number of each sorted row within its partition, from 1."""
     first = run_starts(partition_starts)
     if numbering == "dense_rank":
-        peers = peer_starts.cumsum()
-        return peers - peers[first] + 1
+        peers: Indices = peer_starts.cumsum()
+        return peers - peers.take(first) + 1
     own = run_starts(peer_starts) if numbering == "rank" else np.arange(len(first))
     return own - first + 1
 

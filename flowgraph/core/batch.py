@@ -1,7 +1,7 @@
 """The rows that move between operators: Arrow columns, and a weight for each row."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +43,7 @@ class _Taken:
         return self.array
 
 
-Column = pa.Array | Deferred | _Taken
+Column: TypeAlias = pa.Array | Deferred | _Taken
 
 
 def _read(column: Column) -> pa.Array:
@@ -64,6 +64,9 @@ class Batch:
         self, columns: Sequence[Column], size: int, weights: Indices | None = None
     ) -> None:
         self._columns, self.size, self.weights = columns, size, weights
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @classmethod
     def of(cls, columns: Sequence[pa.Array], weights: Indices | None = None) -> Self:

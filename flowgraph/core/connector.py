@@ -34,6 +34,8 @@ class Chunk:
     """No later row of the whole source has an event time before this, where that can be proved."""
     progress: float | None = None
     """The share of a finite source that has been read, from 0 to 1."""
+    backlog: bool = False
+    """Whether the partition is known to have more rows waiting, and so is not quiet."""
 
 
 def chunk_of(

@@ -55,7 +55,7 @@ def to_words(column: pa.Array) -> Indices:
         return np.array([rank[key] for key in keys], np.int64)
     coded = pc.dictionary_encode(column, null_encoding="encode")
     ranks = arrays.buffer(pc.rank(coded.dictionary), np.int64)
-    return ranks[arrays.buffer(coded.indices, np.int32)]
+    return ranks.take(arrays.buffer(coded.indices, np.int32))
 
 
 def from_words(words: Indices, type_: pa.DataType, valid: Mask) -> pa.Array:

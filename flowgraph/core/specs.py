@@ -90,6 +90,11 @@ class Analytic:
     call: Aggregation
     frame: Frame
 
+    @property
+    def looks_back(self) -> bool:
+        """Whether no later row can change a row's value."""
+        return self.frame.stop is not None and self.frame.stop <= 0
+
 
 @dataclass(frozen=True)
 class Nearest:

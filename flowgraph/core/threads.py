@@ -20,12 +20,12 @@ async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
 
 
 @contextlib.asynccontextmanager
-async def own_threads() -> AsyncIterator[None]:
+async def own_threads() -> AsyncIterator[ThreadPoolExecutor]:
     """Give `in_thread` its own pool in this task and those it starts, and end the pool after."""
     pool = ThreadPoolExecutor(64, "flowgraph")
     token = _pool.set(pool)
     try:
-        yield
+        yield pool
     finally:
         _pool.reset(token)
         pool.shutdown(wait=False, cancel_futures=True)

@@ -53,6 +53,8 @@ def parse_duration(value: object, name: str) -> int:
 
 
 def format_duration(length: int) -> str:
+    if not length:
+        return "0 s"
     units = (
         (DAY, "d"),
         (HOUR, "h"),

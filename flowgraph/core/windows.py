@@ -19,6 +19,15 @@ def _length(micros: int) -> str:
     return f"{micros // MILLISECOND} ms" if short else format_duration(micros)
 
 
+def after(start: Expr, micros: int, name: str = "window_end") -> Expr:
+    """A time in a window that begins at `start`. As with an end, the watermark holds for it."""
+
+    def moved(times: Any) -> pa.Array:
+        return arrays.column(arrays.values(times) + micros, TIMESTAMP, arrays.validity(times))
+
+    return Call(f"window_end +{micros}", (start,), TIMESTAMP, moved, template=name + "({})")
+
+
 @dataclass(frozen=True)
 class Tumbling:
     """Windows of one size, aligned to the epoch or, with a zone, to the days on its clocks."""

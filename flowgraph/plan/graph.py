@@ -123,5 +123,6 @@ def check_time(query: Query) -> None:
         if isinstance(node, Crossings) and not node.spec.bounded and not node.finite:
             raise PlanError(
                 f"{query.name} has a window over live crossings, which can lie any time before the "
-                "ping that reveals them. Give crossings(...) a bound: max_gap => INTERVAL '10' MINUTE."
+                "ping that reveals them. Give crossings(...) a bound, such as "
+                "max_gap => INTERVAL '10' MINUTE."
             )

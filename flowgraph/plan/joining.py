@@ -70,7 +70,8 @@ class Join(Node):
 
     @property
     def waits_for(self) -> str | None:
-        return "time bound" if self.of_streams else None
+        same = self.match.band and self.match.band.low == self.match.band.high == 0
+        return None if not self.of_streams else "window" if same else "time bound"
 
     @property
     def unbounded(self) -> bool:
@@ -92,7 +93,7 @@ class Join(Node):
                 else f"{band.right} within {low} to {high} of {band.left}"
             )
         tests += [str(match.residual)] * (match.residual is not None)
-        crossed = match.kind == "inner" and not match.left_keys and not match.residual
+        crossed = match.kind == "inner" and not tests
         name = "cross" if crossed else match.kind
         lookup = "" if match.table is None else f", looking up the {('left', 'right')[match.table]}"
         return f"{name} join" + f" on {' AND '.join(tests)}" * bool(tests) + lookup

@@ -6,8 +6,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from flowgraph.core.expr import Expr
-from flowgraph.core.specs import Aggregation, Analytic, Cut
 from flowgraph.core.order import GREATEST, SortKey
+from flowgraph.core.specs import Aggregation, Analytic, Cut
 from flowgraph.core.types import INTEGER, TIMESTAMP
 from flowgraph.core.windows import Hopping, RowCount, Sessions, Tumbling
 from flowgraph.plan.node import Node, listed
@@ -33,7 +33,8 @@ class Aggregate(Node):
     @cached_property
     def schema(self) -> pa.Schema:
         edges = _EDGES[: 0 if self.window is None else 1 + isinstance(self.window, Sessions)]
-        return pa.schema([*edges, *((str(each), each.type) for each in (*self.keys, *self.calls))])
+        results: list[Expr | Aggregation] = [*self.keys, *self.calls]
+        return pa.schema([*edges, *((str(each), each.type) for each in results)])
 
     @cached_property
     def grows(self) -> bool:
@@ -54,7 +55,7 @@ class Aggregate(Node):
 
     @property
     def waits_for(self) -> str | None:
-        return self.window and str(self.window)
+        return str(self.window) if self.window else None
 
     @property
     def unbounded(self) -> bool:
@@ -98,7 +99,7 @@ class Top(Node):
 
     @property
     def waits_for(self) -> str | None:
-        return self.window and str(self.window)
+        return str(self.window) if self.window else None
 
     @property
     def unbounded(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Source
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.time import HOUR, parse_duration
@@ -22,7 +23,7 @@ class Origin:
     columns: pa.Schema
     """As they arrive: the event time may still be a number."""
     source: Source | None
-    """None for an input."""
+    """None for an input or a constant."""
     time: int | None = None
     time_is_named: bool = False
     """False where it is only the one timestamp column, which need not be meant as a clock."""
@@ -33,10 +34,12 @@ class Origin:
     max_jump: int = HOUR
     idle: int | None = None
     primary_key: tuple[int, ...] = ()
+    constant: Batch | None = None
+    """The rows of a table that is there from the start, such as VALUES."""
 
     @property
     def finite(self) -> bool:
-        return self.source is not None and self.source.finite
+        return self.constant is not None or (self.source is not None and self.source.finite)
 
     @property
     def schema(self) -> pa.Schema:

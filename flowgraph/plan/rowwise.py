@@ -40,7 +40,7 @@ class Scan(Node):
     @property
     def detail(self) -> str:
         origin, names = self.origin, self.schema.names
-        facts = ["input" if origin.source is None else "finite" if origin.finite else "live"]
+        facts = ["finite" if origin.finite else "live" if origin.source else "input"]
         facts += [f"event time {names[time]}" for time in self.times]
         if origin.lateness is not None:
             facts.append(f"lateness {format_duration(origin.lateness)}")

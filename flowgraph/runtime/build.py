@@ -6,6 +6,7 @@ from typing import Any
 from flowgraph.core.operator import Operator
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
 from flowgraph.plan import joining, keyed, rowwise
+from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
 
 
@@ -62,6 +63,12 @@ def build(node: Node) -> Operator:
         case joining.Crossings():
             return node.spec.operator()
     raise NotImplementedError(f"no operator for {node.kind}")
+
+
+def load_kernels(graph: Graph) -> None:
+    """Those that views need to fold their changes."""
+    if not all(node.grows for node in graph.nodes):
+        import_module("flowgraph.core.state.bag")
 
 
 def _make(file: str, *arguments: Any) -> Operator:

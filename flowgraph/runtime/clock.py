@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,8 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.time import BEGINNING, END, SECOND, format_duration, to_datetime
 
 _AGREEING_ROWS = 16
+_QUIET = 10 * SECOND
+_TICK = SECOND // 10
 
 
 class Wall:
@@ -75,6 +76,11 @@ class Clock:
     def admit_all(self, times: Indices) -> tuple[Mask, Indices]:
         """Which rows are on time, and the clock that each of them met."""
         if self._trusted:
+            near = self.time <= times[0] and times[-1] <= self.time + self._max_jump
+            if near and self.closed <= times[0] and (times[1:] >= times[:-1]).all():
+                self._run.clear()
+                self.time = int(times[-1])
+                return np.ones(len(times), np.bool_), times
             clocks = np.maximum(np.maximum.accumulate(times), self.time)
             if np.diff(clocks, prepend=self.time).max() <= self._max_jump:
                 self._run.clear()
@@ -89,7 +95,7 @@ class Clock:
 
     def why_late(self, at: int, clock: int) -> str:
         if at >= clock - self._lateness:
-            return f"late: its time {show(at)} is in a window that closed while its partition was quiet."
+            return f"late: its time {show(at)} was passed while its partition was quiet."
         return (
             f"late: its time {show(at)} is {format_duration(clock - at)} behind the clock, which a "
             f"row of {show(clock)} moved there. lateness is {format_duration(self._lateness)}; "
@@ -100,32 +106,70 @@ class Clock:
         return self._wall is not None and abs(at - self._wall.now()) <= self._max_jump
 
 
-class KeyClocks:
-    """For `in_order_per`: the newest time of each key."""
+@dataclass(slots=True)
+class _Partition:
+    clock: Clock
+    heard: int
+    backlog: bool = False
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.times: dict[Any, int] = {}
-        self._sweep_at = 1024
 
-    def admit_all(self, keys: Sequence[Any], codes: Indices, times: Indices) -> Indices:
-        """The newest time of each row's key, that row included. `keys[codes]` are the rows' keys."""
-        from flowgraph.runtime.running_max import running_max
+class SourceClock:
+    """The clocks of a source's partitions. The slowest one that is not quiet sets the watermark."""
 
-        newest = np.array([self.times.get(key, BEGINNING) for key in keys], np.int64)
-        met = running_max(codes, times, newest)
-        self.times.update(zip(keys, newest.tolist(), strict=True))
-        return met
+    def __init__(self, lateness: int, max_jump: int, idle: int | None, wall: Wall | None) -> None:
+        self._settings, self._idle, self._wall = (lateness, max_jump, wall), idle, wall
+        self._partitions: dict[str, _Partition] = {}
+        self._watermark = BEGINNING
+        self._ran_on = 0
+        """How much of the present silence the clocks have been moved by."""
 
-    def forget_before(self, watermark: int) -> None:
-        """A row that is behind the watermark is late anyway."""
-        if len(self.times) > self._sweep_at and BEGINNING < watermark < END:
-            self.times = {key: at for key, at in self.times.items() if at > watermark}
-            self._sweep_at = 2 * len(self.times) + 1024
+    @property
+    def watermark(self) -> int:
+        heard = [each.clock.watermark for each in self._partitions.values()]
+        if len(heard) > 1 and self._wall:
+            since = self._wall.now() - _QUIET
+            awake = (p for p in self._partitions.values() if p.backlog or p.heard > since)
+            heard = [each.clock.watermark for each in awake] or [max(heard)]
+        if (slowest := min(heard, default=BEGINNING)) > self._watermark:
+            self._watermark = slowest
+            for each in self._partitions.values():
+                each.clock.closed = slowest
+        return self._watermark
 
-    def why_late(self, key: Any, at: int, newest: int) -> str:
-        return (
-            f"late: its time {show(at)} is before {show(newest)}, which {self._name} {key!r} has "
-            f"already sent. in_order_per={self._name} needs each one's rows in order; without it, "
-            "lateness lets them be sorted."
-        )
+    @property
+    def patience(self) -> int | None:
+        """How often to call `tick` while no rows come, if at all."""
+        if self._wall is None or (self._idle is None and len(self._partitions) < 2):
+            return None
+        return _TICK if self._idle is None else min(_TICK, max(self._idle // 2, _TICK // 20))
+
+    def of(self, name: str, has_rows: bool = True, backlog: bool = False) -> Clock:
+        """The clock of a partition that has just been heard from."""
+        now = self._wall.now() if self._wall else 0
+        if (partition := self._partitions.get(name)) is None:
+            partition = self._partitions[name] = _Partition(Clock(*self._settings), now)
+            partition.clock.closed = self._watermark
+        if has_rows or partition.backlog:
+            partition.heard, self._ran_on = now, 0
+        partition.backlog = backlog
+        return partition.clock
+
+    def excuse(self, micros: int) -> None:
+        """The flow has kept the source waiting for this long, which is no silence."""
+        for each in self._partitions.values():
+            each.heard += micros
+
+    def advance(self, to: int) -> None:
+        for each in [p.clock for p in self._partitions.values()] or [self.of("")]:
+            each.advance(to)
+
+    def tick(self) -> None:
+        """Let the clocks run on with the wall, if the whole source has been quiet for `idle`."""
+        partitions = self._partitions.values()
+        if self._wall is None or self._idle is None or any(each.backlog for each in partitions):
+            return
+        silence = self._wall.now() - max((each.heard for each in partitions), default=END)
+        newest = max((each.clock.time for each in partitions), default=BEGINNING)
+        if silence >= self._idle and newest > BEGINNING:
+            self.advance(newest + silence - self._ran_on)
+            self._ran_on = silence

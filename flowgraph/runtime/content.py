@@ -22,7 +22,7 @@ def consolidated(batches: Sequence[Batch]) -> Batch:
 
 
 class Table:
-    """A view whose rows can change: a base, and the changes since, folded in when they outweigh it."""
+    """A view whose rows can change: a base, and changes that are folded in as they outweigh it."""
 
     def __init__(self, schema: pa.Schema, order: Sequence[SortKey]) -> None:
         self._order = total_order(order, len(schema)) if order else []
@@ -90,7 +90,7 @@ class Log:
         self.keep.grew(self.nbytes - before)
 
     def skip(self, rows: int) -> None:
-        """Count rows that were never kept. What is kept must be the newest, so all before go too."""
+        """Count rows that were never kept. Only the newest may stay, so all before them go."""
         self.keep.total -= self.nbytes
         self._parts.clear()
         self.dropped = self.count = self.count + rows

@@ -26,7 +26,7 @@ class Driver(Station):
         inputs: Sequence[Outlet],
         operator: Operator,
         budget: Budget,
-        report: Callable[[Failure], None],
+        report: Callable[[Sequence[Failure]], None],
     ) -> None:
         super().__init__(name, inputs)
         self.operator, self._budget, self._report = operator, budget, report
@@ -62,10 +62,10 @@ class Driver(Station):
             made, done = (
                 await in_thread(self._pull, outputs, rows) if slow else self._pull(outputs, rows)
             )
+            if failures := [each for each in made if isinstance(each, Failure)]:
+                self._report(failures)
             for output in made:
-                if isinstance(output, Failure):
-                    self._report(output)
-                else:
+                if isinstance(output, Batch):
                     await self.outlet.send(output)
             if done:
                 break

@@ -14,6 +14,7 @@ from flowgraph.core.threads import in_thread
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.content import Log, Table, consolidated
 from flowgraph.runtime.memory import Budget
+from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.sequencer import Step
 from flowgraph.runtime.station import Station
 
@@ -29,9 +30,16 @@ class Listener(Protocol):
 class Published:
     """A view as its readers see it."""
 
-    def __init__(self, name: str, schema: pa.Schema, content: Log | Table) -> None:
-        self.name, self.schema, self.content = name, schema, content
+    def __init__(self, name: str, schema: pa.Schema, content: Log | Table, pacer: Pacer) -> None:
+        self.name, self.schema, self.content, self.pacer = name, schema, content, pacer
         self.listeners: WeakSet[Listener] = WeakSet()
+        self.ended = False
+        self.error: BaseException | None = None
+
+    def end(self, error: BaseException | None) -> None:
+        self.ended, self.error = True, error
+        for listener in list(self.listeners):
+            listener.end(error)
 
     def visible(self, batch: Batch) -> Batch:
         return batch if batch.width == len(self.schema) else batch.select(range(len(self.schema)))
@@ -55,7 +63,7 @@ async def _net(view: Published, batches: Sequence[Batch]) -> Batch:
 
 
 class ViewStation(Station):
-    """Gathers a step's rows, for the sequencer to publish together with those of all other views."""
+    """Gathers a step's rows, for the sequencer to publish with those of all other views."""
 
     is_view = True
 
@@ -99,7 +107,7 @@ class ViewStation(Station):
 
 
 class SinkStation(Station):
-    """A growing view's rows are written as they come, and a changing view's net change each step."""
+    """A growing view's rows are written as they come, a changing view's net change each step."""
 
     def __init__(self, view: Published, source: Outlet, sink: Sink) -> None:
         super().__init__(f"the sink of {view.name}", [source])

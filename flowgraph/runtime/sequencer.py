@@ -28,8 +28,11 @@ class Follower(Protocol):
     agenda: deque[tuple[Step, Sequence[int]]]
 
 
-Route = Sequence[tuple[Follower, Sequence[int]]]
-"""The tasks that one source reaches, each with the ports through which it does."""
+class Route:
+    """The tasks that one source reaches, each with the ports through which it does."""
+
+    def __init__(self, stops: Sequence[tuple[Follower, Sequence[int]]]) -> None:
+        self.stops, self.views = stops, sum(follower.is_view for follower, _ in stops)
 
 
 class Sequencer:
@@ -38,10 +41,12 @@ class Sequencer:
     """
 
     def __init__(self) -> None:
-        self.issued = self.retired = 0
+        self.issued = self.published = self.retired = 0
         self.changed = Signal()
         self.holds: set[object] = set()
         """Whoever is in here, such as a subscriber that is behind, keeps new steps back."""
+        self.waiting: dict[object, str | None] = {}
+        """The app's tasks that wait for the flow, each with the reason if that is in vain."""
         self._rows = 0
         self._unpublished: deque[Step] = deque()
         self._in_flight: deque[Step] = deque()
@@ -50,15 +55,27 @@ class Sequencer:
     def has_room(self) -> bool:
         return len(self._in_flight) < _MOST_STEPS and self._rows < _MOST_ROWS and not self.holds
 
-    def issue(self, route: Route, views: int, rows: int) -> None:
+    def has_retired(self, step: int) -> bool:
+        return self.retired >= step
+
+    def let_go(self, hold: object) -> None:
+        if hold in self.holds:
+            self.holds.remove(hold)
+            self.changed.notify()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.changed.wait()
+
+    def issue(self, route: Route, rows: int) -> None:
         self.issued += 1
-        step = Step(self.issued, rows, views, len(route))
+        step = Step(self.issued, rows, route.views, len(route.stops))
         self._rows += rows
         self._unpublished.append(step)
         self._in_flight.append(step)
-        for follower, ports in route:
+        for follower, ports in route.stops:
             follower.agenda.append((step, ports))
-        if not views:
+        if not route.views:
             self._advance()
 
     def finish(self, step: Step, is_view: bool) -> None:
@@ -69,6 +86,7 @@ class Sequencer:
 
     def _advance(self) -> None:
         while self._unpublished and not self._unpublished[0].views:
+            self.published += 1
             for commit in self._unpublished.popleft().commits:
                 commit()
         while self._in_flight and not self._in_flight[0].tasks:

@@ -13,7 +13,7 @@ from flowgraph.runtime.sequencer import Sequencer, Step
 class Station:
     """Takes the pieces of one step from whichever input is ready, until each has ended it.
 
-    A channel's steps come in the order of the agenda, so its head always belongs to the current one.
+    A channel's steps come in the order of the agenda, so its head belongs to the current one.
     """
 
     is_view = False

@@ -1,6 +1,7 @@
 """Aggregates that need all of a group's values: LIST, quantiles, MODE and users' functions."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -160,7 +161,7 @@ class Quantile(Sorted):
         order = slots.argsort()
         slots, words, counts = slots[order], to_words(rows.column(0))[order], rows.counts()[order]
         edges = [0, *((slots[1:] != slots[:-1]).nonzero()[0] + 1).tolist(), len(slots)]
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             self._ordered[int(slots[start])].add(words[start:stop], counts[start:stop])
 
 

@@ -62,13 +62,13 @@ class Bag:
 
     def sizes(self, groups: Indices) -> Indices:
         """How many distinct rows each group has."""
-        return self._groups.values[groups, _SIZE]
+        return _field(self._groups, _SIZE, groups)
 
     def counts(self, slots: Indices) -> Indices:
-        return self._links.values[slots, _COUNT]
+        return _field(self._links, _COUNT, slots)
 
     def groups(self, slots: Indices) -> Indices:
-        return self._links.values[slots, _GROUP] - 1
+        return _field(self._links, _GROUP, slots) - 1
 
     def members(self, groups: Indices) -> tuple[Indices, Indices]:
         """For every row of the groups, its group's place in `groups`, and its slot."""
@@ -88,6 +88,11 @@ class Bag:
     def rows(self, slots: Indices) -> Batch:
         """The rows, weighted by their counts."""
         return self.table.keys(slots).select(range(self._width)).weighted(self.counts(slots))
+
+
+def _field(column: SlotColumn, field: int, slots: Indices) -> Indices:
+    found: Indices = column.values[:, field][slots]
+    return found
 
 
 def consolidate(batches: Sequence[Batch]) -> Batch:

@@ -12,8 +12,15 @@ from sortedcontainers import SortedList
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
-from flowgraph.core.order import SortKey, comparable, is_word, rough_words, to_words, total_order
-from flowgraph.core.order import Sorting
+from flowgraph.core.order import (
+    Sorting,
+    SortKey,
+    comparable,
+    is_word,
+    rough_words,
+    to_words,
+    total_order,
+)
 from flowgraph.core.state.bag import Bag, Slots
 
 _SMALL_GROUP = 64

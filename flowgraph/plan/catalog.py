@@ -1,0 +1,163 @@
+"""The names of a flow: its sources, inputs and views, each planned when it is first needed."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from flowgraph.connectors import open_source, parse_url
+from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Source
+from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.expr import Expr
+from flowgraph.core.rows import schema_of
+from flowgraph.plan.graph import Query
+from flowgraph.plan.node import Node
+from flowgraph.plan.origin import OPTIONS, Origin, make_origin
+from flowgraph.plan.rowwise import Scan, Upsert
+from flowgraph.spatial.source import open_geo
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """A source or, with no location, an input. It is opened once, when its columns are needed."""
+
+    name: str
+    location: object = None
+    schema: Any = None
+    options: Mapping[str, object] = field(default_factory=dict)
+    in_sql: bool = False
+
+    @staticmethod
+    def of(
+        name: str, location: object, schema: Any, options: Mapping[str, object]
+    ) -> "Declaration":
+        in_url: dict[str, str] = {}
+        if isinstance(location, str | os.PathLike):
+            location, in_url = parse_url(location)
+        return Declaration(name, location, schema, {**in_url, **options})
+
+    def completed_by(self, table: "Declaration") -> "Declaration":
+        """With the columns and options of a CREATE TABLE, where it has none of its own."""
+        if self.schema is not None and table.schema is not None:
+            ours, theirs = (schema_of(each.schema).names for each in (self, table))
+            if {name.casefold() for name in ours} != {name.casefold() for name in theirs}:
+                raise PlanError(
+                    f"{self.name} is declared twice, with the columns {', '.join(ours)} and with "
+                    f"{', '.join(theirs)}. Make them agree, or remove one."
+                )
+        return replace(
+            self,
+            location=table.location if self.location is None else self.location,
+            schema=table.schema if self.schema is None else self.schema,
+            options={**table.options, **self.options},
+        )
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has been opened and, being an object, perhaps cannot be opened again."""
+        return "scan" in vars(self) and not isinstance(self.location, str | None)
+
+    @cached_property
+    def scan(self) -> Scan:
+        others = {key: value for key, value in self.options.items() if key not in OPTIONS}
+        source: Source | None = None
+        if self.location is not None:
+            geo = open_geo(self.location, {key: str(value) for key, value in others.items()})
+            source = geo or open_source(self.location, self.schema, others)
+        elif self.schema is None:
+            raise PlanError(f"{self.name} has no columns. Declare them, or give it a source.")
+        elif unknown := sorted(others.keys() - {"timezone"}):
+            hint = suggest(unknown[0], [*OPTIONS, "timezone"])
+            raise PlanError(f"{self.name}: an input has no option {unknown[0]}. {hint}")
+        columns = source.schema if source else schema_of(self.schema)
+        return Scan((), make_origin(self.name, columns, source, self.options))
+
+    def __call__(self, catalog: "Catalog") -> Query:
+        key = self.scan.origin.primary_key
+        node: Node = Upsert((self.scan,), key) if key else self.scan
+        return Query(self.name, node, tuple(node.schema.names))
+
+
+Recipe = Callable[["Catalog"], Query]
+
+
+@dataclass(frozen=True)
+class UserAggregate:
+    function: Callable[..., Any]
+    type: pa.DataType
+
+
+class Catalog:
+    """Names match in any letter case. A view keeps its recipe, so its sources can be replaced."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[str, Recipe]] = {}
+        self._planned: dict[str, Query | None] = {}
+        self.functions: dict[str, Callable[..., Expr] | UserAggregate] = {}
+        self.queries_made = 0
+
+    def __contains__(self, name: str) -> bool:
+        return name.casefold() in self._entries
+
+    def copy(self) -> Self:
+        twin = type(self)()
+        vars(twin).update(vars(self), _entries=dict(self._entries), _planned=dict(self._planned))
+        return twin
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._entries.values()]
+
+    @property
+    def declarations(self) -> list[Declaration]:
+        return [each for _, each in self._entries.values() if isinstance(each, Declaration)]
+
+    @property
+    def views(self) -> list[Query]:
+        entries = list(self._entries.values())
+        return [self.get(name) for name, each in entries if not isinstance(each, Declaration)]
+
+    def recipe(self, name: str) -> Recipe | None:
+        return self._entries.get(name.casefold(), (name, None))[1]
+
+    def put(self, name: str, recipe: Recipe) -> None:
+        if self._planned.get(name.casefold()):
+            self._planned.clear()
+        self._entries[name.casefold()] = name, recipe
+
+    def remove(self, name: str) -> None:
+        del self._entries[name.casefold()]
+        self._planned.clear()
+
+    def move_to_end(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._entries[name.casefold()] = self._entries.pop(name.casefold())
+
+    def free_name(self, number: int) -> str:
+        while f"q{number}" in self:
+            number += 1
+        return f"q{number}"
+
+    def get(self, name: str) -> Query:
+        key = name.casefold()
+        if key not in self._entries:
+            hint = suggest(name, self.names) if self._entries else "Define it before the query."
+            raise PlanError(f"There is no source, input or view named {name}. {hint}")
+        if key not in self._planned:
+            self._planned[key] = None
+            try:
+                planned = self._entries[key][1](self)
+            finally:
+                del self._planned[key]
+            self._planned[key] = planned
+        if (query := self._planned[key]) is None:
+            raise PlanError(f"{name} depends on itself. Recursive queries are not supported.")
+        return query
+
+
+def constant(name: str, schema: pa.Schema, rows: Batch, time: int | None = None) -> Scan:
+    return Scan((), Origin(name, schema, None, time, constant=rows))

@@ -1,0 +1,1 @@
+"""From a bound SELECT to nodes, one clause after another. The entry is `select.lower`."""

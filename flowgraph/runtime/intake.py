@@ -1,0 +1,166 @@
+"""Which rows a source or an input accepts, and how far its time has come."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from flowgraph.core import arrays
+from flowgraph.core.arrays import Indices, Mask
+from flowgraph.core.batch import Batch
+from flowgraph.core.errors import LateRowError, SchemaError
+from flowgraph.core.time import BEGINNING
+from flowgraph.plan.node import listed
+from flowgraph.plan.origin import Origin
+from flowgraph.runtime.clock import SourceClock, Wall, show
+from flowgraph.runtime.event_time import EventTime
+from flowgraph.spatial.crossings import CrossingsSpec
+
+if TYPE_CHECKING:
+    from flowgraph.runtime.key_clocks import KeyClocks
+
+Refusal = SchemaError | LateRowError
+
+
+@dataclass(frozen=True)
+class _Refused:
+    rows: Indices
+    error: type[Refusal]
+    why: Callable[[int], str]
+    """Takes a place in `rows`."""
+
+
+class Sieve:
+    """A batch from which rows are taken out, for reasons that are spelled out only on demand."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.refused = batch, 0
+        self._groups: list[_Refused] = []
+        self._rows: Indices | None = None
+
+    def keep(self, good: Mask | None, error: type[Refusal], why: Callable[[int], str]) -> None:
+        """`why` takes a row's place in the batch as it is now."""
+        if good is None or good.all():
+            return
+        rows = np.arange(self.batch.size) if self._rows is None else self._rows
+        bad = (~good).nonzero()[0]
+        self._groups.append(_Refused(rows[bad], error, lambda place: why(int(bad[place]))))
+        self.batch, self._rows = self.batch.filter(good), rows[good]
+        self.refused += len(bad)
+
+    def refusals(self) -> list[tuple[int, Refusal]]:
+        """Each row that was taken out, by its place in the first batch."""
+        return sorted(self._spelled_out(), key=lambda each: each[0])
+
+    def _spelled_out(self) -> Iterator[tuple[int, Refusal]]:
+        for group in self._groups:
+            for place, row in enumerate(group.rows.tolist()):
+                yield row, group.error(group.why(place))
+
+
+class Intake:
+    """Slow to make: it may load kernels."""
+
+    def __init__(
+        self, origin: Origin, ordered: bool, tracked: Sequence[CrossingsSpec], wall: Wall
+    ) -> None:
+        """`ordered` says that a query needs time order, and `tracked` which read it as pings."""
+        self.origin, self.tracked = origin, tracked
+        self.event_time = None if origin.time is None else EventTime(origin, origin.time)
+        lateness = origin.lateness
+        if lateness is None and not origin.finite and (ordered or origin.idle is not None):
+            lateness = 0
+        self.clock: SourceClock | None = None
+        if lateness is not None and origin.time is not None:
+            live_wall = None if origin.finite else wall
+            self.clock = SourceClock(lateness, origin.max_jump, origin.idle, live_wall)
+        self._keys: KeyClocks | None = None
+        if origin.in_order_per:
+            from flowgraph.runtime import key_clocks
+
+            self._keys = key_clocks.KeyClocks()
+        self._needs_time = not origin.primary_key and bool(
+            origin.time_is_named or ordered or self.clock or origin.in_order_per
+        )
+        self.floor = BEGINNING
+
+    @property
+    def watermark(self) -> int:
+        watermark = max(self.floor, self.clock.watermark) if self.clock else self.floor
+        if self._keys is not None:
+            self._keys.forget_before(watermark)
+        return watermark
+
+    def admit(self, batch: Batch, partition: str = "", backlog: bool = False) -> Sieve:
+        sieve, origin = Sieve(batch), self.origin
+        clock = self.clock and self.clock.of(partition, batch.size > 0, backlog)
+        for column in origin.primary_key:
+            reason = f"{origin.columns.names[column]} is NULL, but it is in the primary key."
+            valid = arrays.validity(sieve.batch.column(column))
+            sieve.keep(valid, SchemaError, lambda _, reason=reason: reason)  # type: ignore[misc]
+        for spec in self.tracked:
+            if sieve.batch.size and (bad := dict(spec.bad_pings(sieve.batch))):
+                good = np.ones(sieve.batch.size, np.bool_)
+                good[list(bad)] = False
+                sieve.keep(good, SchemaError, bad.__getitem__)
+        if origin.time is None or not sieve.batch.size:
+            return sieve
+        self._stamp(sieve, origin.time)
+        if clock and sieve.batch.size:
+            times = arrays.values(sieve.batch.column(origin.time))
+            on_time, met = clock.admit_all(times)
+            sieve.keep(on_time, LateRowError, lambda i: clock.why_late(int(times[i]), int(met[i])))
+        if self._keys is not None and sieve.batch.size:
+            self._order_keys(sieve, self._keys, arrays.values(sieve.batch.column(origin.time)))
+        return sieve
+
+    def admit_one(self, time: int, key: Hashable) -> None:
+        """What `admit` does with a row that is known to have a time and, if tracked, a place."""
+        if self.clock and not (clock := self.clock.of("")).admit(time):
+            raise LateRowError(clock.why_late(time, clock.time))
+        if self._keys is not None:
+            if time < (newest := self._keys.newest(key)):
+                raise LateRowError(self._out_of_order([key], time, newest))
+            self._keys.move(key, time)
+
+    def stamped(self, batch: Batch) -> Batch:
+        """The batch with its event time as a timestamp."""
+        if self.origin.time is None or self.event_time is None:
+            return batch
+        picks = list(range(batch.width))
+        picks[self.origin.time] = batch.width
+        times = self.event_time.of_column(batch.column(self.origin.time))
+        return batch.beside([times]).select(picks)
+
+    def _stamp(self, sieve: Sieve, time: int) -> None:
+        given, name = sieve.batch.column(time), self.origin.columns.names[time]
+        sieve.batch = self.stamped(sieve.batch)
+        valid = arrays.validity(sieve.batch.column(time))
+        if valid is not None and not self._needs_time:
+            valid |= arrays.truth(given.is_null())
+
+        def why(row: int) -> str:
+            if not given[row].is_valid:
+                return f"the event time {name} is missing. Give it a value, or say time=none."
+            shown = given[row : row + 1].cast("string")[0]
+            return f"the event time {name} is {shown!s:.80}, which is no date. Correct it."
+
+        sieve.keep(valid, SchemaError, why)
+
+    def _order_keys(self, sieve: Sieve, clocks: "KeyClocks", times: Indices) -> None:
+        keys = sieve.batch.select(self.origin.in_order_per)
+        met = clocks.move_all(keys, times)
+        sieve.keep(
+            times == met,
+            LateRowError,
+            lambda row: self._out_of_order(keys.row(row), int(times[row]), int(met[row])),
+        )
+
+    def _out_of_order(self, key: Sequence[object], at: int, newest: int) -> str:
+        name = listed(self.origin.columns.names[each] for each in self.origin.in_order_per)
+        return (
+            f"late: its time {show(at)} is before {show(newest)}, which {name} "
+            f"{listed(map(repr, key))} has already sent. in_order_per={name} needs each one's rows "
+            "in order; without it, lateness lets them be sorted."
+        )

@@ -1,0 +1,118 @@
+"""The task that reads one source."""
+
+from collections.abc import AsyncGenerator
+from time import perf_counter
+
+import anyio
+
+from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Chunk, Source
+from flowgraph.core.threads import in_thread
+from flowgraph.core.time import END
+from flowgraph.runtime.clock import Wall
+from flowgraph.runtime.feed import Feed
+from flowgraph.runtime.intake import Sieve
+from flowgraph.runtime.pacer import Pacer
+from flowgraph.runtime.reports import Rejections
+from flowgraph.runtime.sequencer import Sequencer
+
+CLOSING_SECONDS = 2
+_LONG = 0.003
+_FEW_ROWS = 128
+
+
+class Pump:
+    def __init__(
+        self, feed: Feed, source: Source, sequencer: Sequencer, rejected: Rejections, wall: Wall
+    ) -> None:
+        self.feed, self._source, self._wall = feed, source, wall
+        self._sequencer, self._rejected = sequencer, rejected
+        self.paused = False
+        """Whether it waits for a join partner to catch up."""
+        self._reading: anyio.CancelScope | None = None
+        self._stopping = self._slow = False
+        self._stepping = anyio.Lock(fast_acquire=True)
+
+    def stop(self) -> None:
+        """A live source gives what it has at hand, and ends."""
+        self._stopping = not self._source.finite
+        if self._stopping and self._reading:
+            self._reading.cancel()
+
+    async def run(self, pacer: Pacer) -> None:
+        origin = self.feed.origin
+        chunks = self._source.read(
+            None if origin.time is None else origin.schema.names[origin.time]
+        )
+        try:
+            async with anyio.create_task_group() as ticking:
+                if self.feed.intake.clock and not self._source.finite:
+                    ticking.start_soon(self._tick)
+                await self._read(chunks, pacer)
+                async with self._stepping:
+                    await self.feed.step([], END)
+                ticking.cancel_scope.cancel()
+        finally:
+            with anyio.move_on_after(CLOSING_SECONDS, shield=True):
+                await chunks.aclose()
+
+    async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
+        clock, last = self.feed.intake.clock, False
+        while not last:
+            chunk, last = None, self._stopping
+            if self._source.finite:
+                chunk = await anext(chunks, None)
+            else:
+                with anyio.CancelScope() as self._reading:
+                    if last:
+                        self._reading.cancel()
+                    chunk = await anext(chunks, None)
+                self._reading = None
+            if chunk is None:
+                return
+            async with self._stepping:
+                await pacer.take_turn()
+                batch = await self._admit(chunk)
+                admitted, watermark = self._wall.now(), self.feed.intake.watermark
+                await self._room()
+                await self.feed.step([batch], watermark)
+                if clock:
+                    clock.excuse(self._wall.now() - admitted)
+
+    async def _room(self) -> None:
+        while not self._sequencer.has_room or self.feed.far_ahead:
+            if self.paused != self.feed.far_ahead:
+                self.paused = not self.paused
+                self._sequencer.changed.notify()
+            await self._sequencer.changed.wait()
+        self.paused = False
+
+    async def _admit(self, chunk: Chunk) -> Batch:
+        intake, stats = self.feed.intake, self.feed.stats
+        if self._slow and chunk.batch.size > _FEW_ROWS:
+            sieve = await in_thread(self._sift, chunk)
+        else:
+            sieve = self._sift(chunk)
+        await self._rejected.account_for(self.feed, chunk, sieve)
+        intake.floor = max(intake.floor, chunk.floor)
+        stats.progress = stats.progress if chunk.progress is None else chunk.progress
+        return sieve.batch
+
+    def _sift(self, chunk: Chunk) -> Sieve:
+        started = perf_counter()
+        sieve = self.feed.intake.admit(chunk.batch, chunk.partition, chunk.backlog)
+        self._slow = perf_counter() - started > _LONG
+        return sieve
+
+    async def _tick(self) -> None:
+        """Time can pass while the source is waited for, but not while the flow holds it up."""
+        intake = self.feed.intake
+        while clock := intake.clock:
+            if (patience := clock.patience) is None:
+                await self._sequencer.changed.wait()
+                continue
+            await self._wall.sleep(patience)
+            if self._reading and self._sequencer.has_room:
+                async with self._stepping:
+                    clock.tick()
+                    await self.feed.step([], intake.watermark)

@@ -1,0 +1,156 @@
+"""A flow's one run as the app sees it: starting, ending and failing."""
+
+import asyncio
+import copy
+import logging
+from collections.abc import Callable
+
+import anyio
+
+from flowgraph.core.batch import Batch
+from flowgraph.core.errors import FlowStateError
+from flowgraph.core.operator import Operator
+from flowgraph.plan.node import Node
+from flowgraph.runtime.content import Log, Table
+from flowgraph.runtime.engine import Engine, Job
+from flowgraph.runtime.offline import run_to_end
+from flowgraph.runtime.outputs import Published
+from flowgraph.runtime.pacer import Pacer
+from flowgraph.runtime.sequencer import Sequencer
+
+_log = logging.getLogger("flowgraph")
+_running: set[asyncio.Task[None]] = set()
+"""The loop holds tasks only weakly, and a flow must go on even if the app drops it."""
+
+
+class Run:
+    def __init__(self) -> None:
+        self.sequencer, self.pacer = Sequencer(), Pacer()
+        self.engine: Engine | None = None
+        self._job: Job | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._host: asyncio.Task[object] | None = None
+        """The task in the body of `async with`, which a failure interrupts."""
+        self._interrupted: asyncio.Task[object] | None = None
+        self._told = self._attended = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.engine is not None and self.engine.done
+
+    def running(self, action: str) -> Engine:
+        if self.engine is None or not self.engine.ready:
+            self._raise_error()
+            raise FlowStateError(
+                f"Cannot {action}: the flow has not started. Use `async with flow:`, or first "
+                "`await flow.start()`."
+            )
+        if self.engine.done:
+            self._raise_error()
+            raise FlowStateError(f"Cannot {action}: the flow has ended.")
+        return self.engine
+
+    def raise_news(self) -> None:
+        """Raise the error that ended the run, unless the app has had it."""
+        if not self._told:
+            self._raise_error()
+
+    async def start(self, make_job: Callable[[], Job], attended: bool) -> None:
+        """`attended` says that the caller will wait for the end, and so hear of any error."""
+        if self.engine is not None:
+            raise FlowStateError("A flow runs once, and this one has been started. Make a new one.")
+        self._job, self._attended = make_job(), True
+        engine = self.engine = Engine(self._job, self.sequencer, self.pacer)
+        self._task = asyncio.create_task(self._run(engine, self._job), name="flowgraph")
+        _running.add(self._task)
+        self._task.add_done_callback(_running.discard)
+        try:
+            await engine.until(lambda: engine.ready)
+        except BaseException:
+            await self.abort()
+            raise
+        if not engine.ready:
+            await self.wait()
+        self._attended = attended
+        engine.release()
+
+    async def enter(self, make_job: Callable[[], Job]) -> None:
+        await self.start(make_job, attended=True)
+        self._host = asyncio.current_task()
+
+    async def exit(self, error: BaseException | None) -> None:
+        self._host = None
+        task = self._interrupted
+        only_by_us = task is not None and task is asyncio.current_task() and not task.uncancel()
+        if error is None or (only_by_us and isinstance(error, asyncio.CancelledError)):
+            await self.stop()
+        else:
+            await self.abort()
+
+    async def wait(self) -> None:
+        if self.engine is None or self._task is None:
+            self.running("wait")
+            return
+        await self.engine.until(lambda: False)
+        await asyncio.wait([self._task])
+        self._raise_error()
+
+    async def finish(self) -> None:
+        """Wait for the end, and take the run down if the wait is cut short."""
+        try:
+            await self.wait()
+        except BaseException:
+            await self.abort()
+            raise
+
+    async def stop(self) -> None:
+        if self.engine is not None:
+            await self.engine.until(lambda: self.engine and self.engine.ready)
+            self._attended = True
+            self.engine.close_inputs()
+            self.engine.stop_live_sources()
+            await self.finish()
+
+    async def abort(self) -> None:
+        if self.engine and self._task and not self._task.done():
+            self.engine.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([self._task])
+
+    def preview(self, view: Published) -> list[Batch]:
+        """What a copy of the view's operators emits when it is told that all inputs have ended."""
+        engine, job, content = self.engine, self._job, view.content
+        emitted: list[Batch] = []
+        if engine and job and engine.ready and not engine.done:
+            ends = (job.graph.ends[query] for query, each in job.views.items() if each is view)
+            for end in ends:
+                emitted += run_to_end(end, lambda node: _copy_of(engine, node), False)[0]
+        if isinstance(content, Log):
+            return [view.visible(each).expanded().weighted(None) for each in emitted]
+        table: Table = copy.copy(content)
+        table.parts = [*content.parts, *emitted]
+        return [view.visible(table.read())]
+
+    async def _run(self, engine: Engine, job: Job) -> None:
+        ending: BaseException | None = FlowStateError("The flow was cancelled.")
+        try:
+            await engine.run()
+            ending = engine.error or (ending if engine.cancelled else None)
+        finally:
+            for view in (*job.views.values(), job.rejected, job.errors):
+                view.end(ending)
+        if engine.error and self._host and not self._host.done():
+            self._interrupted = self._host
+            self._host.cancel()
+        elif engine.error and (self._host or not self._attended):
+            _log.error("The flow has failed.", exc_info=engine.error)
+
+    def _raise_error(self) -> None:
+        if self.engine and self.engine.error:
+            self._told = True
+            raise self.engine.error
+
+
+def _copy_of(engine: Engine, node: Node) -> Operator:
+    with engine.drivers[node].lock:
+        return copy.deepcopy(engine.drivers[node].operator)

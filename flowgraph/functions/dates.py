@@ -81,7 +81,7 @@ def _floor(us: Numbers, size: Numbers | int, origin: Numbers | int) -> Numbers:
 
 def _truncated(unit: str, us: Numbers) -> Numbers:
     if unit in _MONTHS:
-        return month_start(_floor(months(us), _MONTHS[unit], 0))
+        return in_range(month_start(_floor(months(us), _MONTHS[unit], 0)))
     return _floor(us, _LENGTHS[unit], MONDAY)
 
 
@@ -92,7 +92,8 @@ def _date_trunc(unit_name: Expr, time: Expr) -> Expr | None:
         kernel = vectorised(lambda us: us - np.fmod(us, _LENGTHS[unit]), INTERVAL)
     else:
         time, kernel = _timestamp(time), vectorised(partial(_truncated, unit), TIMESTAMP)
-    return applied("date_trunc", (literal(unit), time), time.type, lambda _, us: kernel(us))
+    args, fallible = (literal(unit), time), unit in ("decade", "century")  # There is no year 0.
+    return applied("date_trunc", args, time.type, lambda _, us: kernel(us), fallible)
 
 
 def _borders(unit: str, start: Numbers, end: Numbers) -> Numbers:
@@ -143,9 +144,9 @@ def _time_bucket(width: Expr, time: Expr, third: Expr | None = None) -> Expr:
             return _floor(us, size, _BUCKET_ORIGIN if origin is None else origin)
         return month_start(_floor(months(us), count, 24_000 if origin is None else months(origin)))
 
-    kernel = vectorised(bucket, TIMESTAMP)
+    kernel = vectorised(lambda *times: in_range(bucket(*times)), TIMESTAMP)
     args = width, *map(_timestamp, filter(None, (time, third)))
-    start = applied("time_bucket", args, TIMESTAMP, lambda _, *times: kernel(*times))
+    start = applied("time_bucket", args, TIMESTAMP, lambda _, *times: kernel(*times), True)
     return cast(start, DATE) if time.type == DATE else start
 
 

@@ -12,7 +12,7 @@ from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
 from flowgraph.core.expr import Call, Expr, Literal, RowError, as_array
-from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TIMESTAMP
+from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TEXT, TIMESTAMP
 
 Value = Any
 """A pa.Array, or a pa.Scalar that stands for the same value in every row."""
@@ -31,6 +31,17 @@ def arrow(name: str, options: pc.FunctionOptions | None = None) -> Kernel:
 
 def constant(value: Any, type_: pa.DataType) -> pa.Scalar:
     return Literal.of(value, type_).scalar
+
+
+def texts(values: list[str]) -> pa.Array:
+    """As pa.array, which would import pandas."""
+    encoded = [value.encode() for value in values]
+    bounds = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
+    return text_column(bounds, pa.py_buffer(b"".join(encoded)))
+
+
+def text_column(bounds: Numbers, data: pa.Buffer) -> pa.Array:
+    return pa.Array.from_buffers(TEXT, len(bounds) - 1, [None, pa.py_buffer(bounds), data])
 
 
 def columns(function: Kernel) -> Kernel:
@@ -108,7 +119,7 @@ def per_value(function: Callable[[Any], Any], type_: pa.DataType) -> Kernel:
             return pa.nulls(len(array), type_)
         encoded = array.dictionary_encode()
         results = [function(value) for value in encoded.dictionary.to_pylist()]
-        return pa.array(results, type_).take(encoded.indices)
+        return (texts(results) if type_ == TEXT else pa.array(results, type_)).take(encoded.indices)
 
     return columns(run)
 

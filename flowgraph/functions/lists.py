@@ -15,7 +15,7 @@ from flowgraph.functions import ranges
 from flowgraph.functions.casts import cast
 from flowgraph.functions.coercion import common_type, is_quoted, literal
 from flowgraph.functions.conditionals import case
-from flowgraph.functions.kernels import Kernel, Numbers, columns, folded, on_valid, require
+from flowgraph.functions.kernels import Kernel, Numbers, columns, folded, on_valid, only, require
 from flowgraph.functions.logic import canonical, unified
 from flowgraph.functions.operators import OVERFLOW
 from flowgraph.functions.printing import to_text
@@ -248,9 +248,13 @@ def _list_avg(lists: Expr) -> Expr | None:
 
 @_of_list("array_to_string")
 def _to_string(lists: Expr, separator: Expr) -> Expr:
+    def run(lists: pa.Array, separator: pa.Array) -> pa.Array:
+        items = _without_nulls(lists)
+        only_nulls = (lengths(items) == 0) & (lengths(lists) > 0)
+        return only(pc.binary_join(items, separator), arrays.column(~only_nulls, BOOLEAN))
+
     args = cast(lists, pa.list_(TEXT)), cast(separator, TEXT)
-    run = columns(lambda lists, separator: pc.binary_join(_without_nulls(lists), separator))
-    return applied("array_to_string", args, TEXT, run)
+    return applied("array_to_string", args, TEXT, columns(run))
 
 
 @_of_list("flatten")

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from flowgraph.core import arrays
 from flowgraph.core.types import TEXT
-from flowgraph.functions.kernels import Numbers, arrow, constant, require
+from flowgraph.functions.kernels import Numbers, arrow, constant, require, text_column
 
 MAX_MADE = 10_000
 """The most characters or items that a count, as in repeat or range, may ask for in one row."""
@@ -63,23 +63,12 @@ def joined(*parts: pa.Array | pa.Scalar | str) -> pa.Array:
     return _join(*[constant(p, TEXT) if isinstance(p, str) else p for p in parts], _EMPTY)
 
 
-def texts(values: list[str]) -> pa.Array:
-    """As pa.array, which would import pandas."""
-    encoded = [value.encode() for value in values]
-    bounds = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
-    return _text(bounds, pa.py_buffer(b"".join(encoded)))
-
-
-def _text(bounds: Numbers, data: pa.Buffer) -> pa.Array:
-    return pa.Array.from_buffers(TEXT, len(bounds) - 1, [None, pa.py_buffer(bounds), data])
-
-
 def _between(text: pa.Array, start: Numbers, stop: Numbers) -> pa.Array:
     """With the gaps between them, the wanted ranges of the buffer form a column of their own."""
     bounds = np.zeros(2 * len(text) + 1, np.int32)
     bounds[1::2], bounds[2::2] = start, stop
     wanted = arrays.column(np.arange(1, 2 * len(text), 2), valid=arrays.validity(text))
-    return _text(bounds, text.buffers()[2]).take(wanted)
+    return text_column(bounds, text.buffers()[2]).take(wanted)
 
 
 def _clipped(bounds: Numbers, start: Numbers | int, stop: Numbers | int) -> tuple[Numbers, Numbers]:
@@ -117,7 +106,7 @@ def characters(text: pa.Array) -> pa.Array:
     """Each text as the list of its characters."""
     bounds, starts = _characters(text)
     starts = np.arange(bounds[0], bounds[-1] + 1) if starts is None else starts
-    items = _text(starts.astype(np.int32), text.buffers()[2])
+    items = text_column(starts.astype(np.int32), text.buffers()[2])
     return listed(items, np.diff(bounds), arrays.validity(text))
 
 

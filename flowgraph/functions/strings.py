@@ -24,6 +24,7 @@ from flowgraph.functions.kernels import (
     on_valid,
     per_value,
     require,
+    texts,
 )
 from flowgraph.functions.ranges import cut, joined
 from flowgraph.functions.registry import applied, builder, call, define, define_configured
@@ -126,8 +127,8 @@ def splitter(separator: str) -> Kernel:
 
 
 def _translator(old: str, new: str) -> Kernel:
-    known = ranges.texts(list(old))
-    replacements = ranges.texts([new[place : place + 1] for place in range(len(old))])
+    known = texts(list(old))
+    replacements = texts([new[place : place + 1] for place in range(len(old))])
 
     def run(text: pa.Array) -> pa.Array:
         letters = ranges.characters(text)

@@ -15,7 +15,7 @@ from flowgraph.core.types import INTEGER, TEXT, TIMESTAMP
 from flowgraph.functions import civil, ranges
 from flowgraph.functions.civil import PARTS, Part, day_of_year, weekday
 from flowgraph.functions.coercion import literal
-from flowgraph.functions.kernels import Kernel, Numbers, constant, on_valid, require
+from flowgraph.functions.kernels import Kernel, Numbers, constant, on_valid, require, texts
 from flowgraph.functions.patterns import escaped
 from flowgraph.functions.registry import builder, call, define_configured
 
@@ -75,7 +75,7 @@ def _writer(part: str) -> Callable[[Numbers], pa.Array | str]:
         if width > 3:
             return lambda us: pc.ascii_lpad(arrays.column(read(us)).cast(TEXT), width, "0")
         names = [str(number).zfill(0 if "-" in part else width) for number in range(10**width)]
-    table = ranges.texts(names)
+    table = texts(names)
     return lambda us: table.take(arrays.column(read(us)))
 
 
@@ -109,7 +109,7 @@ def _number(code: str, text: pa.Array) -> Numbers:
         offset: Numbers = sign * (hours * HOUR + minutes * MINUTE)
         return offset
     if code in _NAMES:
-        names = ranges.texts([name.lower() for name in _NAMES[code][1]])
+        names = texts([name.lower() for name in _NAMES[code][1]])
         return arrays.values(pc.index_in(pc.ascii_lower(text), names).cast(INTEGER))
     if code in "gfn":
         return arrays.values(pc.ascii_rpad(text, 9, "0").cast(INTEGER))

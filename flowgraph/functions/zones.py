@@ -29,7 +29,6 @@ def _like_year(us: Numbers) -> Numbers:
     if us.max(initial=0) < _TABLES_END:
         return us
     known = civil.month_start(np.arange(2030, 2038) * 12 + 2)
-    known = np.append(civil.month_start(np.array([2027 * 12 + 2, 2028 * 12 + 2])), known)
     by_weekday = np.zeros(7, np.int64)
     by_weekday[civil.weekday(known)] = known
     march = civil.month_start(civil.year(us) * 12 + 2)
@@ -44,13 +43,13 @@ def _offset(zone: str, us: Numbers) -> Numbers:
 
 
 def _to_clock(zone: str, us: Numbers) -> Numbers:
-    return np.asarray(us + _offset(zone, us))
+    return civil.in_range(us + _offset(zone, us))
 
 
 def _to_instant(zone: str, clock: Numbers) -> Numbers:
     """A repeated hour is the second one, and a skipped hour keeps the earlier offset."""
     before, after = _offset(zone, clock - DAY), _offset(zone, clock + DAY)
-    return clock - np.where(_offset(zone, clock - after) == after, after, before)
+    return civil.in_range(clock - np.where(_offset(zone, clock - after) == after, after, before))
 
 
 def _converter(convert: Kernel, name: str) -> Kernel:
@@ -66,5 +65,5 @@ def _zone_first(name: str, zone: Expr, time: Expr) -> Expr:
 
 
 for _name, _convert in (("timezone", _to_clock), ("from_timezone", _to_instant)):
-    define_configured(_name, [TIMESTAMP, TEXT], TIMESTAMP, partial(_converter, _convert))
+    define_configured(_name, [TIMESTAMP, TEXT], TIMESTAMP, partial(_converter, _convert), True)
     builder(_name)(partial(_zone_first, _name))

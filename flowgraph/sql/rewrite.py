@@ -5,11 +5,24 @@ from collections.abc import Iterator, Sequence
 from sqlglot import Token, exp
 from sqlglot import TokenType as T
 
-from flowgraph.sql.tokens import QUOTED, closer, error_at, outermost, retyped, word
+from flowgraph.sql.tokens import (
+    CLOSING,
+    OPENING,
+    QUOTED,
+    closer,
+    error_at,
+    outermost,
+    retyped,
+    word,
+)
 
 MARK = " "
 """Added to a function's name, so that sqlglot does not know it and leaves its arguments alone."""
 
+BARE = "BARE"
+"""The kind that a join with no ON has while it is parsed."""
+
+_NEED_ON = {T.LEFT, T.RIGHT, T.FULL, T.OUTER, T.SEMI, T.ANTI, T.ASOF}
 _PARSED_CALLS = {
     *(name for name, node in exp.FUNCTION_BY_NAME.items() if issubclass(node, exp.AggFunc)),
     *("LIST", "BIT_AND", "BIT_OR", "BIT_XOR", "STRING_AGG", "LISTAGG", "ROW_NUMBER"),
@@ -27,7 +40,7 @@ _WINDOW_ARGUMENTS = {
 
 
 def rewrite(text: str, tokens: list[Token]) -> list[Token]:
-    tokens = list(_flink_windows(text, tokens))
+    tokens = _bare_joins(text, list(_flink_windows(text, tokens)))
     for index in range(len(tokens) - 1):
         token, after = tokens[index], tokens[index + 1].token_type
         if after in (T.FARROW, T.COLON_EQ) and token.token_type not in QUOTED:
@@ -46,6 +59,37 @@ def number_parameters(tokens: Sequence[Token]) -> Iterator[Token]:
             yield from (retyped(token, T.PARAMETER, "$"), retyped(token, T.NUMBER, str(count)))
         else:
             yield token
+
+
+def _bare_joins(text: str, tokens: list[Token]) -> list[Token]:
+    """Mark each JOIN that has no ON before the next, or sqlglot's time doubles with each."""
+    waiting, bare = [0], set[int]()
+    for index, token in enumerate(tokens):
+        kind = token.token_type
+        if kind in OPENING:
+            waiting.append(0)
+        elif kind in CLOSING:
+            waiting.pop()
+        elif kind in (T.JOIN, T.ON, T.USING, T.SELECT, T.FROM):
+            if kind == T.JOIN and waiting[-1]:
+                bare.add(waiting[-1])
+            waiting[-1] = index if kind == T.JOIN else 0
+    marked: list[Token] = []
+    for index, token in enumerate(tokens):
+        if index in bare and not _needs_no_condition(tokens[max(0, index - 3) : index]):
+            if marked[-1].token_type in _NEED_ON:
+                raise error_at(text, token, "This join needs a condition. Add ON after its table.")
+            if marked[-1].token_type == T.INNER:
+                marked.pop()
+            marked.append(retyped(token, T.CROSS, BARE))
+        marked.append(token)
+    return marked
+
+
+def _needs_no_condition(before: Sequence[Token]) -> bool:
+    kinds = (token.token_type for token in reversed(before))
+    first = next((kind for kind in kinds if kind not in (*_NEED_ON, T.INNER)), None)
+    return first in (T.CROSS, T.NATURAL, T.POSITIONAL)
 
 
 def _is_plain_call(before: Token, token: Token) -> bool:

@@ -213,11 +213,14 @@ class _Binder:
         return literal(node.name)
 
     def _case(self, node: exp.Case) -> Expr:
-        branches = []
-        for each in node.args["ifs"]:
-            simple = node.this is not None
-            test = call("=", *self._compared(node.this, each.this)) if simple else None
-            branches.append((test or self.bind(each.this), self.bind(each.args["true"])))
+        whens = [each.this for each in node.args["ifs"]]
+        if node.this is None:
+            tests = [self.bind(when) for when in whens]
+        else:
+            subject, *options = self._compared(node.this, *whens)
+            tests = [call("=", subject, option) for option in options]
+        values = [self.bind(each.args["true"]) for each in node.args["ifs"]]
+        branches = list(zip(tests, values, strict=True))
         default = node.args.get("default")
         return case(branches, self.bind(default) if default else None)
 

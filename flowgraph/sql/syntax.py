@@ -13,7 +13,7 @@ from sqlglot.errors import ParseError
 
 from flowgraph.core.errors import SqlError
 from flowgraph.core.expr import MAX_DEPTH
-from flowgraph.sql.rewrite import MARK, rewrite
+from flowgraph.sql.rewrite import BARE, MARK, rewrite
 from flowgraph.sql.tokens import Flowgraph, check_query, error_at, word
 
 TOO_DEEP = f"This is nested over {MAX_DEPTH} deep. Split it into views."
@@ -53,6 +53,9 @@ def parse_query(text: str, tokens: list[Token]) -> exp.Expr:
     for node in query.find_all(exp.Anonymous, exp.Identifier, exp.Var):
         if isinstance(node.this, str) and not node.args.get("quoted"):
             node.set("this", node.this.removesuffix(MARK))
+    for join in query.find_all(exp.Join):
+        if join.kind == BARE:
+            join.set("kind", None)
     return query
 
 

@@ -22,6 +22,8 @@ OTHER_STATEMENTS = {"INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "EXPLAIN", "C
 
 _CLAUSES = [T.FROM, T.WHERE, T.GROUP_BY, T.HAVING, T.QUALIFY, T.ORDER_BY, T.LIMIT]
 _VALUE_ENDS = QUOTED | CLOSING | {T.VAR, T.NUMBER, T.TRUE, T.FALSE, T.NULL, T.ASC, T.DESC, T.END}
+_TYPES = DuckDB.parser_class.TYPE_TOKENS - {T.DATE}
+_MAX_TYPE_DEPTH = 8
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _CLOSED = re.compile(r"""(?:[^'"/-]++|'[^']*+'|"[^"]*+"|--.*+|/\*(?s:.*?)\*/|-|/(?!\*))*+""")
 
@@ -51,6 +53,11 @@ def error_at(text: str, token: Token, problem: str) -> SqlError:
 
 
 def tokenize(text: str) -> list[Token]:
+    if undecoded := re.search(r"[\ud800-\udfff]", text):
+        shown = text.encode(errors="replace").decode()
+        raise SqlError(
+            "This is not Unicode text. Save the script as UTF-8.", shown, undecoded.start()
+        )
     try:
         tokens = Flowgraph().tokenize(text)
     except TokenError:
@@ -60,6 +67,7 @@ def tokenize(text: str) -> list[Token]:
         if token.token_type not in QUOTED and (not token.text.isascii() or "`" in token.text):
             _check_characters(text, token)
     _check_brackets(text, tokens)
+    _check_type_nesting(text, tokens)
     return tokens
 
 
@@ -111,6 +119,19 @@ def _check_brackets(text: str, tokens: Sequence[Token]) -> None:
         bracket = opened[-1].text
         problem = f"This {bracket} is never closed. Add {')]}'['([{'.index(bracket)]} at its end."
         raise error_at(text, opened[-1], problem)
+
+
+def _check_type_nesting(text: str, tokens: Sequence[Token]) -> None:
+    """sqlglot reads ARRAY[...] and the like as a type and then as a value: twice at each level."""
+    depths = [0]
+    for before, token in pairwise([*tokens[:1], *tokens]):
+        if token.token_type in CLOSING:
+            depths.pop()
+        elif token.token_type in OPENING:
+            depths.append(depths[-1] + (before.token_type in _TYPES))
+            if depths[-1] > _MAX_TYPE_DEPTH:
+                problem = f"{word(before)} is nested over {_MAX_TYPE_DEPTH} deep."
+                raise error_at(text, before, f"{problem} Write [...], {{...}} or CAST instead.")
 
 
 def outermost(tokens: Sequence[Token], start: int = 0) -> Iterator[tuple[int, Token]]:

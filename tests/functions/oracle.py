@@ -38,7 +38,7 @@ _VALUES = {
     "d e": (types.DATE, [each.date() for each in _TIMES]),
     "span": (types.INTERVAL, [dt.timedelta(seconds=each) for each in (0, 1.5, -90, 7260)]),
     "m price": (pa.decimal128(10, 2), _DECIMALS),
-    "l": (pa.list_(types.INTEGER), [[], [1], [3, 1, 2], [None, 2, 2]]),
+    "l": (pa.list_(types.INTEGER), [[], [1], [3, 1, 2], [None, 2, 2], [None]]),
     "words": (pa.list_(types.TEXT), [[], ["a"], ["b", None, "a,b", ""]]),
     "r": (pa.struct({"a": types.INTEGER, "b": types.TEXT}), [{"a": 1, "b": "x"}, {"a": None}]),
 }

@@ -57,6 +57,16 @@ def utc(*parts):
         ("to_timestamp(i)", "i", 0, 1_700_000_000_000, utc(1970, 1, 1), "epoch_ms takes ms"),
         ("DATE '2024-01-01' + i", "i", 1, 2**63 - 1, dt.date(2024, 1, 2), "years 1 to 9999"),
         ("DATE '2024-01-31' + to_months(i)", "i", 1, 10**6, utc(2024, 2, 29), "years 1 to 9999"),
+        ("hour(timezone('Japan', ts))", "ts", utc(1970, 1, 1), dt.datetime.max, 9, "1 to 9999"),
+        (
+            "year(time_bucket('5d', d))",
+            "d",
+            dt.date(2024, 6, 1),
+            dt.date.min,
+            2024,
+            "1 to 9999",
+        ),
+        ("year(date_trunc('decade', d))", "d", dt.date(2024, 6, 1), dt.date.min, 2020, "1 to 9999"),
         ("to_days(i)", "i", 1, 2**40, dt.timedelta(1), "too long"),
         ("make_date(2023, 2, i)", "i", 28, 29, dt.date(2023, 2, 28), "no such date"),
         ("strptime(s, '%Y')", "s", "2024", "20x4", utc(2024, 1, 1), "of the form %Y"),
@@ -181,6 +191,8 @@ def test_long_flat_conditions_are_taken_and_deep_ones_refused():
     assert run("abs(" * 150 + "n" + ")" * 150, n=[-1])[0] == [1]
     with pytest.raises(SqlError, match="nested over 200 deep"):
         oracle.bound(" + ".join(["n"] * 300))
+    with pytest.raises(SqlError, match="over a million parts"):
+        oracle.bound("CASE " * 40 + "n" + " WHEN 1 THEN 2 WHEN 3 THEN 4 END" * 40)
 
 
 def test_spellings_of_one_expression_are_equal():

@@ -100,6 +100,8 @@ def test_a_script_reads_the_same_however_it_was_saved(saved):
         ("SELECT a▸\u200b FROM t", "ZERO WIDTH SPACE is not SQL"),
         ("SELECT '日本', 1 ▸2", "Syntax error at 2"),
         ("SELECT 1\n\n▸INSERT INTO t VALUES (1)", "INSERT is not supported"),
+        ("SELECT 'Citt▸\udce0'", "Save the script as UTF-8"),
+        ("SELECT * FROM a LEFT ▸JOIN b JOIN c ON p", "This join needs a condition"),
         ("CREATE ▸INDEX i ON t (a)", "CREATE INDEX is not supported"),
         ("CREATE VIEW v ▸SELECT 1", "Write CREATE VIEW name AS SELECT"),
         ("CREATE VIEW v ▸AS", "The query is missing"),
@@ -255,6 +257,23 @@ def test_nesting_is_taken_to_200_levels_and_refused_far_beyond(opening, closing)
     assert len(Script(f"SELECT {opening * 200}a{closing * 200}").statements) == 1
     with pytest.raises(SqlError, match="nested over 200 deep"):
         Script(f"SELECT {opening * 20_000}a{closing * 20_000}")
+
+
+@pytest.mark.timeout(30)
+def test_a_long_chain_of_joins_with_no_condition_is_read():
+    chain = " JOIN b INNER JOIN (FROM c) d CROSS JOIN e NATURAL LEFT JOIN f LEFT JOIN g ON p" * 20
+    joins = Script(f"SELECT * FROM a{chain}").statements[0].args["joins"]
+    found = [(join.method, join.side, join.kind, bool(join.args.get("on"))) for join in joins]
+    bare, cross = ("", "", "", False), ("", "", "CROSS", False)
+    assert found == [bare, bare, cross, ("NATURAL", "LEFT", "", False), ("", "LEFT", "", True)] * 20
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("ARRAY[", "]"), ("timestamp(", ")")])
+@pytest.mark.timeout(30)
+def test_deeply_nested_type_names_are_refused(opening, closing):
+    assert len(Script(f"SELECT {opening * 8}a{closing * 8}").statements) == 1
+    with pytest.raises(SqlError, match="nested over 8 deep"):
+        Script(f"SELECT {opening * 100}a{closing * 100}")
 
 
 def test_the_201st_bracket_is_the_one_refused():

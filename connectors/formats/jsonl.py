@@ -21,7 +21,7 @@ from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import Turns, ahead
 from flowgraph.connectors.tables import require_columns
-from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.batch import Batch
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, Rejection
 from flowgraph.core.declared import columns_of
@@ -30,7 +30,12 @@ from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.types import NULL
 
 BLOCK = 1 << 20
+CHUNK_ROWS = 12_288
+"""Few enough that making a column of them, or freeing them, does not hold the loop."""
 MOST_COLUMNS = 2_000
+
+_Decoded = tuple[list[Any], Sequence[int], list[Rejection]]
+"""Rows, the line of each, and the rejected lines among them."""
 
 
 class JsonDecoder(Decoder):
@@ -66,20 +71,19 @@ class JsonDecoder(Decoder):
         turns = Turns()
         async with aclosing(ahead(self._lines(part))) as blocks:
             async for lines in blocks:
-                batches: list[Batch] = []
+                rows: list[Any] = []
                 places: list[Sequence[int]] = []
-                rejected, rows = list(lines.rejected), 0
-                for batch, its_lines, bad in self._decoded(lines):
-                    if rows + batch.size > BATCH_ROWS:
-                        yield self._chunk(lines, batches, places, rejected)
-                        batches, places, rejected, rows = [], [], [], 0
-                    batches.append(batch)
-                    places.append(its_lines)
+                rejected = list(lines.rejected)
+                for more, their_lines, bad in self._decoded(lines):
+                    if len(rows) + len(more) > CHUNK_ROWS:
+                        yield self._chunk(lines, rows, places, rejected)
+                        rows, places, rejected = [], [], []
+                    rows += more
+                    places.append(their_lines)
                     rejected += bad
-                    rows += batch.size
                     await turns.share()
                 if rows or rejected:
-                    yield self._chunk(lines, batches, places, rejected)
+                    yield self._chunk(lines, rows, places, rejected)
 
     def _lines(self, part: Part, *, sample: bool = False) -> Generator[Lines, None, None]:
         head = next(as_utf8(part.blocks(4096, sample=True), self._encoding), (b"", 0))[0].lstrip()
@@ -89,40 +93,34 @@ class JsonDecoder(Decoder):
             return one_value_a_line(part.name, blocks, array=array)
         return split_lines(part.name, as_utf8(part.blocks(BLOCK, sample=sample), self._encoding))
 
-    def _decoded(self, lines: Lines) -> Iterator[tuple[Batch, Sequence[int], list[Rejection]]]:
-        """Rows, the line of each, and the rejected lines among them, a millisecond's work each."""
+    def _decoded(self, lines: Lines) -> Iterator[_Decoded]:
+        """About a millisecond's work at a time."""
         for whole in slices(lines):
-            if (batch := self._decode_at_once(lines, whole)) is not None:
-                yield batch, whole, []
+            if (rows := self._decode(lines, whole)) is not None:
+                yield rows, whole, []
                 continue
             for span in pieces(lines, whole):
-                batch = self._decode_at_once(lines, span)
-                yield self._decode_each(lines, span) if batch is None else (batch, span, [])
+                rows = self._decode(lines, span)
+                yield self._decode_each(lines, span) if rows is None else (rows, span, [])
 
-    def _decode_at_once(self, lines: Lines, span: range) -> Batch | None:
-        # Columns are made now, while the rows are in the cache, and so that the rows can go.
-        rows = self._decode(lines, span)
-        return None if rows is None else self._reader.to_batch(rows).compact()
-
-    def _decode_each(self, lines: Lines, span: range) -> tuple[Batch, list[int], list[Rejection]]:
+    def _decode_each(self, lines: Lines, span: range) -> _Decoded:
         objects, bad = objects_in(lines, span)
         places, rows = list(objects), list(objects.values())
         coerce(rows, self._reader.schema, self._spelling)
         checked, unfit = self._reader.check_many(rows)
         bad |= {places[index]: reason for index, reason in unfit.items()}
         rejected = [lines.reject(line, bad[line]) for line in sorted(bad)]
-        batch = self._reader.to_batch(checked).compact()
-        return batch, [line for line in places if line not in bad], rejected
+        return checked, [line for line in places if line not in bad], rejected
 
     def _chunk(
         self,
         lines: Lines,
-        batches: list[Batch],
+        rows: list[Any],
         places: list[Sequence[int]],
         rejected: list[Rejection],
     ) -> Chunk:
         flat = cache(lambda: [*chain.from_iterable(places)])
-        batch = Batch.concat(batches) if batches else Batch.empty(self._reader.schema.types)
+        batch = self._reader.to_batch(rows)  # Only the columns that are used are ever made.
         return Chunk(batch, lambda i: lines.locate(flat()[i]), rejected, progress=lines.progress)
 
 

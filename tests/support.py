@@ -32,7 +32,7 @@ def duck(query, tables):
         batch.execute("SET TimeZone = 'UTC'")
         for name, table in tables.items():
             batch.register(name, table)
-        return batch.execute(query).to_arrow_table()
+        return batch.sql(query).to_arrow_table()
 
 
 def tuples(table):

@@ -81,7 +81,7 @@ class Run:
     async def exit(self, error: BaseException | None) -> None:
         self._host = None
         task = self._interrupted
-        only_by_us = task is not None and task is asyncio.current_task() and not task.uncancel()
+        only_by_us = task is asyncio.current_task() and task is not None and not task.uncancel()
         if error is None or (only_by_us and isinstance(error, asyncio.CancelledError)):
             await self.stop()
         else:

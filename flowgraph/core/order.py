@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.types import BOOLEAN, BYTES, DATE, FLOAT, NULL, TEXT
 
 GREATEST = np.iinfo(np.int64).max
@@ -158,3 +158,14 @@ def spread(counts: Indices) -> tuple[Indices, Indices]:
     """Each i repeated `counts[i]` times, and beside them 0, 1, 2, ... within each i."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+
+
+def spread_in_pieces(counts: Indices) -> Iterator[tuple[Indices, Indices]]:
+    """The same, at most BATCH_ROWS at a time."""
+    ends = counts.cumsum()
+    for start in range(0, int(ends[-1]) if len(ends) else 0, BATCH_ROWS):
+        first, last = ends.searchsorted([start, start + BATCH_ROWS - 1], "right")
+        inside = np.diff(np.minimum(ends[first : last + 1], start + BATCH_ROWS), prepend=start)
+        owners, places = spread(inside)
+        places[: inside[0]] += start - (ends[first] - counts[first])
+        yield owners + first, places

@@ -28,7 +28,14 @@ async def watch(
 
     starting = Spinner("dots", "Starting (the first run compiles the kernels, and takes longer)")
     # Standard output may carry a sink's rows, so it must not be redirected to the picture.
-    with Live(starting, console=screen, transient=True, redirect_stdout=False) as live:
+    live = Live(
+        starting,
+        console=screen,
+        refresh_per_second=1 / FRAME_SECONDS,
+        transient=True,
+        redirect_stdout=False,
+    )
+    with live:
         async with flow:
             working = asyncio.create_task(work())
             try:

@@ -3,6 +3,7 @@ import re
 from collections import Counter
 
 import numpy as np
+import pytest
 import shapely
 
 from flowgraph.cli import demo
@@ -35,3 +36,21 @@ def test_the_demo_shows_the_entries_that_shapely_finds(flowgraph):
     for name, count in entries.most_common(3):
         assert re.search(rf"(?m)^{name} +{count}\b", result.out)
     assert "CC BY 4.0" in result.out
+
+
+@pytest.mark.parametrize(
+    ("columns", "lines", "tables", "has_map"),
+    [(50, 20, 4, False), (80, 24, 4, True), (116, 24, 6, True), (250, 70, 6, True)],
+)
+def test_the_demo_fits_its_terminal(flowgraph, monkeypatch, columns, lines, tables, has_map):
+    terminal = {"FORCE_COLOR": 1, "TERM": "xterm", "COLUMNS": columns, "LINES": lines}
+    for name, value in terminal.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(demo, "PINGS_EACH", 20)
+    monkeypatch.setattr(demo, "SECONDS_ON_A_TERMINAL", 0)
+
+    last_picture = flowgraph("demo").out.rpartition("\x1b[?25h")[2]
+    shown = re.sub(r"\x1b\[[\d;]*\w|\r", "", last_picture)
+    assert len(shown.splitlines()) < lines and max(map(len, shown.splitlines())) <= columns
+    assert len(re.findall(" ─+ ", shown)) == tables
+    assert ("driving" in shown) == has_map

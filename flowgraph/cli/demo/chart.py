@@ -1,5 +1,8 @@
 """A map of towns and trucks, drawn with the 2 by 4 dots of Braille characters."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -11,17 +14,28 @@ _BLANK = 0x2800
 _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
 
 
+class Mark(NamedTuple):
+    symbol: str
+    style: str
+    meaning: str
+
+
 class Chart:
     def __init__(self, towns: NDArray[np.object_]) -> None:
         self._borders = shapely.get_coordinates(shapely.segmentize(towns, 0.002))
         low, high = shapely.total_bounds(towns).reshape(2, 2)
         self._centre, self._km = (low + high) / 2, (high - low) * KM_PER_DEGREE
 
-    def draw(self, trucks: NDArray[np.float64], width: int, height: int) -> Text:
-        borders, moving = (self._plot(each, width, height) for each in (self._borders, trucks))
-        codes = np.where(moving, ord("•"), np.where(borders, _BLANK + borders, ord(" ")))
-        text = Text("\n".join("".join(map(chr, line)) for line in codes), "grey42", no_wrap=True)
-        text.highlight_regex("•+", "bright_yellow")
+    def draw(self, marks: Mapping[Mark, NDArray[np.float64]], width: int, height: int) -> Text:
+        """The borders, each mark at its places over those before it, and a line of legend."""
+        borders = self._plot(self._borders, width, height - 1)
+        codes = np.where(borders, _BLANK + borders, ord(" "))
+        for mark, places in marks.items():
+            codes[self._plot(places, width, height - 1) > 0] = ord(mark.symbol)
+        legend = "  ".join(f"{mark.symbol} {mark.meaning}" for mark in marks).center(width)
+        text = Text("\n".join([*("".join(map(chr, line)) for line in codes), legend]), "grey50")
+        for mark in marks:
+            text.highlight_regex(f"{mark.symbol}+", mark.style)
         return text
 
     def _plot(self, places: NDArray[np.float64], width: int, height: int) -> NDArray[np.int64]:

@@ -2,7 +2,7 @@ CREATE VIEW visits AS
 SELECT * FROM crossings(pings, towns, key => truck);
 
 CREATE VIEW entries AS
-SELECT ts, truck, name AS town FROM visits WHERE event = 'enter';
+SELECT ts, truck, name AS town, lon, lat FROM visits WHERE event = 'enter';
 
 CREATE VIEW busiest AS
 SELECT town, COUNT(*) AS entries FROM entries
@@ -18,7 +18,7 @@ SELECT name AS town, AVG(speed) AS "km/h" FROM visits WHERE event = 'enter' AND 
 GROUP BY name ORDER BY "km/h" DESC LIMIT 10;
 
 CREATE VIEW traffic AS
-SELECT ts, COUNT(*) AS pings, AVG(speed) AS "km/h" FROM stream(pings, INTERVAL '5' MINUTE)
+SELECT ts, AVG(speed) AS "km/h" FROM stream(pings, INTERVAL '5' MINUTE)
 WHERE on_road_flag;
 
 CREATE VIEW farthest AS

@@ -37,6 +37,10 @@ class Fleet:
         self.places = random.choice(self._depots, size) + random.normal(0, 0.004, (size, 2))
         self.now = datetime(2025, 5, 12, 7, tzinfo=UTC)
 
+    @property
+    def on_road(self) -> NDArray[np.bool_]:
+        return self._rest <= 0
+
     def advance(self) -> pa.Table:
         """Move every truck on, and return their pings."""
         random, size = self._random, len(self.places)
@@ -45,9 +49,8 @@ class Fleet:
         self._goals[arrived] = random.choice(self._depots, arrived.sum(), p=self._pull)
         self._rest = np.where(arrived, random.integers(10, 40, size), self._rest - 1)
 
-        on_road = self._rest <= 0
         jam = 0.6 * np.exp(-self._km_from_centre(self.places) / 15)
-        speed = on_road * self._cruise * (1 - jam) * random.uniform(0.9, 1.1, size)
+        speed = self.on_road * self._cruise * (1 - jam) * random.uniform(0.9, 1.1, size)
         heading = np.arctan2(north, east) + random.normal(0, 0.3, size)
         km = speed * _HOURS_PER_PING
         step = np.column_stack([km * np.cos(heading), km * np.sin(heading)]) / KM_PER_DEGREE
@@ -55,7 +58,7 @@ class Fleet:
 
         times = pa.repeat(pa.scalar(self.now), size)
         self.now += PING_EVERY
-        columns = [times, np.arange(size), *self.places.T, speed, self._km, on_road]
+        columns = [times, np.arange(size), *self.places.T, speed, self._km, self.on_road]
         return pa.table(columns, Ping.__struct_fields__)
 
     def _km_from_centre(self, places: NDArray[np.float64]) -> NDArray[np.float64]:

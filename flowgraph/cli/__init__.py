@@ -12,7 +12,7 @@ from flowgraph.core.errors import FlowgraphError, PlanError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parser().parse_args(argv)
+    args = parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     with Interruption() as interruption:
         try:
             status: int = importlib.import_module(f"{__name__}.{args.command}").main(args)

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+from importlib.metadata import version
 from pathlib import Path
 
 EXIT_STATUS = """\
@@ -21,6 +22,7 @@ def parser() -> argparse.ArgumentParser:
         description="Run streaming SQL, with exact geofencing, over files and streams.",
         epilog="To see it work: flowgraph demo",
     )
+    top.add_argument("--version", action="version", version=f"flowgraph {version('flowgraph')}")
     commands = top.add_subparsers(dest="command", required=True, title="commands")
     commands.add_parser("demo", help="watch simulated trucks cross real towns; needs no file")
 

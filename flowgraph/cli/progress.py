@@ -14,7 +14,7 @@ from flowgraph.cli.text import counted, inert
 
 _SAMPLE = 10_000
 _KINDS_SHOWN = 5
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|-?\b\d[\w.:+-]*""")
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|-?\b\d[\w.:+-]*( (us|ms|s|min|h|d)\b)?""")
 
 
 def bars(flow: Flow) -> RenderableType:

@@ -1,6 +1,7 @@
 """Views as tables in a terminal. Users' text only ever reaches rich as `Text`, never as markup."""
 
 from collections.abc import Sequence
+from io import TextIOWrapper
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +23,8 @@ _GAP = 3
 class Screen(Console):
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+        if isinstance(self.file, TextIOWrapper):
+            self.file.reconfigure(errors="replace")  # Not every terminal has every character.
         if not self.is_terminal:
             self.width = 1_000_000  # A file or a pipe has no edge to cut at.
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 # Control characters, line and paragraph separators, changes of direction, and undecodable bytes.
 _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_SHOWN_BYTES = 16
 
 
 def inert(text: str) -> str:
@@ -23,6 +24,8 @@ def spell(value: object) -> str:
         case datetime():
             whole = f"{value:%Y-%m-%d %H:%M:%S}"
             return f"{whole}.{value:%f}".rstrip("0") if value.microsecond else whole
+        case bytes() if len(value) > _SHOWN_BYTES:
+            return f"<{len(value):,} bytes>"
         case list():
             return f"[{', '.join(map(spell, value))}]"
     return inert(str(value))

@@ -66,3 +66,11 @@ def test_a_terminal_gets_a_progress_bar_and_its_cursor_back():
     during, _, after = shown.decode().rpartition("\x1b[?25h")
     assert "━" in during
     assert "Ada" in after and "Finished" in after and "\x1b[?25l" not in after
+
+
+def test_a_character_that_the_terminal_lacks_is_no_failure():
+    Path("people.csv").write_text("name,age\nZoë,36\n", "utf-8")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    with running("--source people=people.csv", env=environment) as process:
+        assert b"Zo?" in process.stdout.read()
+        assert process.wait() == 0

@@ -1,5 +1,6 @@
 import json
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,7 @@ def test_a_script_error_names_the_file_the_place_and_a_fix(flowgraph):
         ("run utf16.sql", "Save it as UTF-8"),
         ("run empty.sql", "empty.sql"),
         ("run unfed.sql", "--source people=FILE"),
+        ("run adults.sql", "--source people=FILE"),
         ("run adults.sql --source people.csv", "write NAME=URL"),
         ("run adults.sql --source people.csv?time=ts", "write NAME=URL"),
         ("run adults.sql --source people=peeple.csv", "Did you mean people.csv?"),
@@ -181,3 +183,29 @@ def test_explain_needs_no_source_for_a_declared_table(flowgraph):
     assert [node["kind"] for node in nodes].count("filter") == 1
     assert "age > 1" in flowgraph("explain adults.sql").out
     assert "-->" in flowgraph("explain adults.sql --format mermaid").out
+
+
+def test_late_rows_are_one_reason_and_are_kept_with_their_place(flowgraph):
+    times = ["12:00:00", "11:59:57", "11:30:00", "10:00:00"]
+    Path("people.csv").write_text("ts\n" + "".join(f"2025-01-01 {time}\n" for time in times))
+    script("SELECT ts, COUNT(*) FROM stream(people, 1000)")
+    result = flowgraph(f"{RUN}?lateness=1s --out out")
+    assert result.status == 3 and "3  like people, people.csv:3: late" in result.err
+    first = rows("out/_rejected.jsonl")[0]
+    assert list(first) == ["source", "position", "reason", "content"]
+    assert (first["position"], first["content"]) == ("people.csv:3", "2025-01-01 11:59:57")
+
+
+def test_a_geometry_is_shown_by_its_size(flowgraph):
+    square = {"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]]}
+    feature = {"type": "Feature", "properties": {"name": "A"}, "geometry": square}
+    Path("towns.geojson").write_text(
+        json.dumps({"type": "FeatureCollection", "features": [feature]})
+    )
+    script("SELECT geometry FROM towns")
+    assert "<93 bytes>" in flowgraph("run adults.sql --source towns=towns.geojson").out
+
+
+def test_with_no_arguments_it_says_what_it_can_do(flowgraph):
+    assert "flowgraph demo" in flowgraph("").out
+    assert flowgraph("--version").out == f"flowgraph {version('flowgraph')}\n"

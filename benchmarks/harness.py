@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,7 +59,8 @@ class Bench:
         return {name: self.measure(name, cases, runs) for name in names if name in self.only}
 
     def measure(self, name: str, cases: Mapping[str, Case], runs: int) -> dict[str, Trial | str]:
-        print(f"{name}: {'; '.join(cases)}", file=sys.stderr)
+        print(f"{name}: {'; '.join(cases)} ... ", end="", file=sys.stderr, flush=True)
+        started = time.monotonic()
         job, results = self.folder / "job.pickle", self.folder / "results.pickle"
         job.write_bytes(pickle.dumps((1 if self.quick else runs, name, cases)))
         try:
@@ -78,6 +80,7 @@ class Bench:
         except (OSError, subprocess.SubprocessError) as error:
             print(error, file=sys.stderr)
             trials = dict.fromkeys(cases, f"could not be installed or run ({type(error).__name__})")
+        print(f"{time.monotonic() - started:.0f} s", file=sys.stderr)
         self.faulty |= name == OURS and any(isinstance(each, str) for each in trials.values())
         return trials
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 Rows = Sequence[Sequence[Any]]
-ENOUGH_SECONDS = 6.0
+ENOUGH_SECONDS = 3.0
 """A case is not repeated once its runs have taken this long."""
 
 

@@ -43,8 +43,6 @@ def run(bench: Bench) -> None:
             ("memory", ENGINES, 25),
             ("memory", ("csp",), 1),
             ("JSON Lines", ENGINES, 3),
-            ("memory", ("bytewax_by_hand",), 25),
-            ("JSON Lines", ("bytewax_by_hand",), 3),
         )
         for query in ("W1", "W2")
     ]

@@ -156,6 +156,7 @@ class Flow:
 
     async def sync(self) -> None:
         """Wait until all that was sent, and all of every finite source, has been processed."""
+        await self._run.started()
         if not self._run.is_over:
             await self._run.running("sync").sync()
         if self._run.is_over:

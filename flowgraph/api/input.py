@@ -121,13 +121,13 @@ class Input(Generic[Row]):
         given = pa.array([str(time)], TEXT) if zoneless else pa.array([time], type_)
         if not (moment := intake.event_time.of_column(given)[0]).is_valid:
             raise SchemaError(f"{self.name}: {time!r:.80} is not a time. Give a datetime.")
-        if intake.clock:
-            intake.clock.advance(moment.value)
-            chute.post_time()
+        intake.advance(moment.value)
+        chute.post_time()
 
     async def close(self) -> None:
         """End the input. Its open windows close."""
-        if not self._run.is_over and not (self._chute and self._chute.closed):
+        await self._run.started()
+        if not self._run.is_over:
             self._attach().close()
             await asyncio.sleep(0)
 
@@ -150,7 +150,9 @@ class Input(Generic[Row]):
 
     async def _room(self) -> Chute:
         """Nothing is taken before this returns, so a cancelled send has sent nothing."""
-        chute = self._attach()
+        if (chute := self._chute) is None:
+            await self._run.started()
+            chute = self._attach()
         if perf_counter() > self._yield_at:
             await asyncio.sleep(0)
             self._yield_at = perf_counter() + _TURN

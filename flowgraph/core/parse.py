@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgraph.core import arrays
+from flowgraph.core import arrays, zones
 from flowgraph.core.errors import PlanError, suggest
-from flowgraph.core.time import DAY
 from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, TIME, TIMESTAMP, is_number
 
 NAIVE = pa.timestamp("us")
@@ -86,19 +85,9 @@ def localize(naive: pa.Array, timezone: str | None) -> pa.Array:
     """As Python does: a repeated hour is the first, and a skipped one keeps the earlier offset."""
     if timezone is None:
         return naive.view(TIMESTAMP)
-    try:
-        return pc.assume_timezone(naive, timezone, ambiguous="earliest").view(TIMESTAMP)
-    except pa.ArrowInvalid:
-        valid, wall = arrays.validity(naive), arrays.values(naive)
-
-        def instants(shift: int, skipped: str) -> arrays.Indices:
-            shifted = arrays.column(wall - shift, NAIVE, valid)
-            zoned = pc.assume_timezone(shifted, timezone, ambiguous="earliest", nonexistent=skipped)
-            return np.asarray(arrays.values(zoned) + shift)
-
-        early, late = instants(0, "earliest"), instants(0, "latest")
-        micros = np.where(early == late, early, instants(DAY, "latest"))
-        return arrays.column(micros, TIMESTAMP, valid)
+    valid, wall = arrays.validity(naive), arrays.values(naive)
+    micros = zones.to_instant(timezone, wall if valid is None else wall * valid)
+    return arrays.column(micros, TIMESTAMP, valid)
 
 
 def _only(text: pa.Array, pattern: str) -> pa.Array:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgraph.core import arrays
+from flowgraph.core import arrays, zones
 from flowgraph.core.arrays import Indices
 from flowgraph.core.expr import Call, Expr
 from flowgraph.core.time import BEGINNING, END, MILLISECOND, MINUTE, format_duration
@@ -41,12 +41,10 @@ class Tumbling:
             return times + later if later else times
         if self.zone is None:
             return (times // self.size + later) * self.size
-        local = pc.local_timestamp(arrays.column(times, pa.timestamp("us", self.zone)))
-        midnights = (arrays.values(local) // self.size + later) * self.size
-        naive = arrays.column(midnights, pa.timestamp("us"))
-        return arrays.values(
-            pc.assume_timezone(naive, self.zone, ambiguous="earliest", nonexistent="latest")
-        )
+        midnights = (zones.to_clock(self.zone, times) // self.size + later) * self.size
+        coded = pc.dictionary_encode(arrays.column(midnights))
+        starts = zones.to_instant(self.zone, arrays.values(coded.dictionary))
+        return starts.take(arrays.buffer(coded.indices, np.int32))
 
     def open_from(self, watermark: int) -> int:
         """The start of the first window that may still get rows."""

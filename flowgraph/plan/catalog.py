@@ -64,9 +64,10 @@ class Declaration:
     @cached_property
     def scan(self) -> Scan:
         others = {key: value for key, value in self.options.items() if key not in OPTIONS}
+        crs = {key: value for key, value in self.options.items() if key == "crs" and value}
         source: Source | None = None
         if self.location is not None:
-            geo = open_geo(self.location, {key: str(value) for key, value in others.items()})
+            geo = open_geo(self.location, {key: str(each) for key, each in (others | crs).items()})
             source = geo or open_source(self.location, self.schema, others)
         elif self.schema is None:
             raise PlanError(f"{self.name} has no columns. Declare them, or give it a source.")
@@ -146,6 +147,7 @@ class Catalog:
         key = name.casefold()
         if key not in self._entries:
             hint = suggest(name, self.names) if self._entries else "Define it before the query."
+            hint += f" To add a source, use flow.source, or --source {name}=FILE."
             raise PlanError(f"There is no source, input or view named {name}. {hint}")
         if key not in self._planned:
             self._planned[key] = None

@@ -11,7 +11,10 @@ from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.time import HOUR, parse_duration
 from flowgraph.core.types import DATE, NULL, TEXT, TIMESTAMP, is_number, sql_name
 
-OPTIONS = ("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle", "primary_key")
+OPTIONS = (
+    *("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle"),
+    *("primary_key", "crs"),
+)
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -34,6 +37,8 @@ class Origin:
     max_jump: int = HOUR
     idle: int | None = None
     primary_key: tuple[int, ...] = ()
+    crs: str | None = None
+    """That of its positions, for `crossings`."""
     constant: Batch | None = None
     """The rows of a table that is there from the start, such as VALUES."""
 
@@ -66,6 +71,7 @@ def make_origin(
     origin = Origin(name, columns, source, lateness=duration("lateness"), idle=duration("idle"))
     origin.in_order_per, origin.primary_key = find("in_order_per"), find("primary_key")
     origin.timezone = str(given["timezone"]) if "timezone" in given else None
+    origin.crs = str(given["crs"]) if "crs" in given else None
     origin.max_jump = duration("max_jump") or origin.max_jump
     if "time_unit" in given:
         origin.time_unit = str(given["time_unit"]).lower()

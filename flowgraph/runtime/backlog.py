@@ -54,7 +54,9 @@ class Backlog:
         self._append(change)
         if self._weight < self._limit:
             return
-        if self._overflow == "block":
+        if self._reader and self._reader is self._maker and self._reader.cancelled():
+            self._fail("no task is reading it")
+        elif self._overflow == "block":
             if self._hold not in self._sequencer.holds:
                 self._sequencer.holds.add(self._hold)
                 self._watch()

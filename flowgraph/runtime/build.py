@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+import pyarrow as pa
+
 from flowgraph.core.operator import Operator
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
 from flowgraph.plan import joining, keyed, rowwise
@@ -47,14 +49,15 @@ def build(node: Node) -> Operator:
             return _make("hop", node.time, node.window)
         case keyed.Assign():
             return _make("count_rows", node.time, node.window)
-        case keyed.Over(along_time=True):
-            return _make("running", types, node.partition, node.order, node.analytics, node.at_once)
-        case keyed.Over(window=None):
-            return _make("over", types, node.partition, node.order, node.analytics, node.finite)
         case keyed.Over():
-            return _make(
-                "window_over", node.time, node.window, node.partition, node.order, node.analytics
-            )
+            from flowgraph.operators.analytics.partitions import Clause
+
+            clause = Clause(types, node.partition, node.order, node.analytics)
+            if node.along_time:
+                return _make("running", clause, node.at_once)
+            if node.window is None:
+                return _make("over", clause, node.finite)
+            return _make("window_over", clause, node.time, node.window)
         case joining.Join():
             table_ends = node.match.table is not None and node.inputs[node.match.table].finite
             return _make("join", first.schema, node.inputs[1].schema, node.match, table_ends)
@@ -67,6 +70,7 @@ def build(node: Node) -> Operator:
 
 def load_kernels(graph: Graph) -> None:
     """Those that views need to fold their changes."""
+    pa.array([])  # The first such call imports pandas, if that is installed.
     if not all(node.grows for node in graph.nodes):
         import_module("flowgraph.core.state.bag")
 

@@ -95,7 +95,10 @@ class Clock:
 
     def why_late(self, at: int, clock: int) -> str:
         if at >= clock - self._lateness:
-            return f"late: its time {show(at)} was passed while its partition was quiet."
+            return (
+                f"late: its time {show(at)} is before {show(self.closed)}, to which "
+                "time moved on while its partition was quiet."
+            )
         return (
             f"late: its time {show(at)} is {format_duration(clock - at)} behind the clock, which a "
             f"row of {show(clock)} moved there. lateness is {format_duration(self._lateness)}; "
@@ -130,11 +133,14 @@ class SourceClock:
             since = self._wall.now() - _QUIET
             awake = (p for p in self._partitions.values() if p.backlog or p.heard > since)
             heard = [each.clock.watermark for each in awake] or [max(heard)]
-        if (slowest := min(heard, default=BEGINNING)) > self._watermark:
-            self._watermark = slowest
-            for each in self._partitions.values():
-                each.clock.closed = slowest
+        self.close_before(min(heard, default=BEGINNING))
         return self._watermark
+
+    def close_before(self, watermark: int) -> None:
+        if watermark > self._watermark:
+            self._watermark = watermark
+            for each in self._partitions.values():
+                each.clock.closed = watermark
 
     @property
     def patience(self) -> int | None:

@@ -33,6 +33,7 @@ class Driver(Station):
         self.lock = threading.Lock()
         """Held while the operator runs, for whoever wants to copy it."""
         self._watermark, self._step_rows, self._unweighed = BEGINNING, 0, 0
+        self._input_watermark = BEGINNING
         self._state_bytes, self._seconds_a_row = 0, 2e-7
 
     async def on_batch(self, port: int, batch: Batch) -> None:
@@ -44,10 +45,10 @@ class Driver(Station):
         operator, marks = self.operator, self.watermarks
         if type(operator).on_step is not Operator.on_step:
             # A watermark that moves can release any part of the state.
-            releases = self._state_bytes > _LARGE_STATE // 8 and min(marks) > self._watermark
+            releases = self._state_bytes > _LARGE_STATE // 8 and min(marks) > self._input_watermark
             slow = releases or self._is_slow(self._step_rows)
             await self._emit(_lazily(operator.on_step, marks), 0, slow)
-        self._step_rows = 0
+        self._step_rows, self._input_watermark = 0, min(marks)
         watermark = END if min(marks) == END else min(operator.watermark(marks), END - 1)
         self._watermark = max(self._watermark, watermark)
         self.outlet.end_step(self._watermark)

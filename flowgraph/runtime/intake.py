@@ -10,7 +10,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import LateRowError, SchemaError
-from flowgraph.core.time import BEGINNING
+from flowgraph.core.time import BEGINNING, END
 from flowgraph.plan.node import listed
 from flowgraph.plan.origin import Origin
 from flowgraph.runtime.clock import SourceClock, Wall, show
@@ -71,6 +71,7 @@ class Intake:
         lateness = origin.lateness
         if lateness is None and not origin.finite and (ordered or origin.idle is not None):
             lateness = 0
+        self._by_hand = lateness is None
         self.clock: SourceClock | None = None
         if lateness is not None and origin.time is not None:
             live_wall = None if origin.finite else wall
@@ -123,6 +124,15 @@ class Intake:
             if time < (newest := self._keys.newest(key)):
                 raise LateRowError(self._out_of_order([key], time, newest))
             self._keys.move(key, time)
+
+    def advance(self, to: int) -> None:
+        """With no lateness, only rows that come after this call and lie before `to` are late."""
+        if self.clock is None:
+            self.clock = SourceClock(END // 2, END // 2, None, None)
+        if self._by_hand:
+            self.clock.close_before(to)
+        else:
+            self.clock.advance(to)
 
     def stamped(self, batch: Batch) -> Batch:
         """The batch with its event time as a timestamp."""

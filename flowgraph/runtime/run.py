@@ -50,6 +50,13 @@ class Run:
             raise FlowStateError(f"Cannot {action}: the flow has ended.")
         return self.engine
 
+    async def started(self) -> None:
+        """Allow for a task that has been made to run the flow, but has not come that far."""
+        if self.engine is None:
+            await asyncio.sleep(0)
+        if (engine := self.engine) and not engine.ready:
+            await engine.until(lambda: engine.ready)
+
     def raise_news(self) -> None:
         """Raise the error that ended the run, unless the app has had it."""
         if not self._told:
@@ -88,6 +95,7 @@ class Run:
             await self.abort()
 
     async def wait(self) -> None:
+        await self.started()
         if self.engine is None or self._task is None:
             self.running("wait")
             return
@@ -104,8 +112,8 @@ class Run:
             raise
 
     async def stop(self) -> None:
+        await self.started()
         if self.engine is not None:
-            await self.engine.until(lambda: self.engine and self.engine.ready)
             self._attended = True
             self.engine.close_inputs()
             self.engine.stop_live_sources()

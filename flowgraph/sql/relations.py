@@ -11,8 +11,8 @@ from flowgraph.core.windows import INSTANT, Window
 from flowgraph.plan.graph import Query
 from flowgraph.plan.joining import Crossings
 from flowgraph.plan.lowering.select import to_query
-from flowgraph.plan.node import Node, listed
-from flowgraph.plan.rowwise import Scan
+from flowgraph.plan.node import Node, listed, walk
+from flowgraph.plan.rowwise import Project, Scan
 from flowgraph.spatial.crossings import plan_crossings
 from flowgraph.spatial.source import GeoSource
 from flowgraph.sql import windows
@@ -113,6 +113,16 @@ def _column(rows: Relation, node: exp.Expr) -> int:
     raise PlanError(f"{rows.name} has no column {node.name}. {suggest(node.name, names)}")
 
 
+def _crs_of(pings: Node) -> str | None:
+    """That of the source, unless the positions may have been computed since."""
+    nodes = list(walk([pings], by_clock=True))
+    found = {each.origin.crs for each in nodes if isinstance(each, Scan)}
+    computed = any(isinstance(each, Project) and not each.renames_only for each in nodes)
+    if len(found) > 1 or (computed and found != {None}):
+        raise PlanError("Say in which system these pings' positions are: crs => 'EPSG:4326'.")
+    return found.pop()
+
+
 def _crossings(node: exp.Anonymous, scope: Scope) -> Relation:
     given = windows.arguments(node, ("pings", "regions", "key"), _CROSSINGS, scope)
     if "regions" not in given:
@@ -128,7 +138,7 @@ def _crossings(node: exp.Anonymous, scope: Scope) -> Relation:
     if "key" not in given and len(in_order_per) != 1:
         raise PlanError("crossings needs the column that tells the tracks apart: key => column.")
     key = _column(pings, given.pop("key")) if "key" in given else in_order_per[0]
-    options: dict[str, object] = {}
+    options: dict[str, object] = {} if "crs" in given else {"crs": _crs_of(pings.node)}
     for name, value in given.items():
         if name in ("lon", "lat"):
             options[name] = pings.node.schema.names[_column(pings, value)]

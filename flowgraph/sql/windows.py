@@ -1,11 +1,11 @@
 """The arguments of stream(...), and of Flink's TUMBLE, HOP and SESSION."""
 
 from collections.abc import Mapping, Sequence
-from zoneinfo import available_timezones
 
 from sqlglot import exp
 
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.parse import zone_of
 from flowgraph.core.time import DAY, END, MILLISECOND, parse_duration
 from flowgraph.core.types import FLOAT, INTEGER, INTERVAL, TEXT
 from flowgraph.core.windows import INSTANT, Hopping, RowCount, Sessions, Tumbling, Window
@@ -91,8 +91,7 @@ def _hopping(size: int, slide: int) -> Window:
 
 
 def _days(size: int, zone: str) -> Window:
-    if zone not in (zones := available_timezones()):
-        raise PlanError(f"There is no time zone {zone}. {suggest(zone, sorted(zones))}")
+    zone_of(zone)
     if size % DAY:
         raise PlanError("A window with a timezone must be a whole number of days.")
     return Tumbling(size, zone)

@@ -29,7 +29,7 @@ class Aggregation:
 
     def keeps_rows(self, retracts: bool) -> bool:
         """Whether its state grows with the rows of a group."""
-        if self.function in ("extreme", "arg", "first", "any_value"):
+        if self.function in ("extreme", "arg", "first", "any_value", "nth_value", "nth_present"):
             return retracts
         return self.distinct or not self.function.startswith(("count", "sum", "avg", "var", "std"))
 

@@ -219,12 +219,20 @@ class Over(Node):
 
     @property
     def unbounded(self) -> bool:
-        return self.window is None and (not self.along_time or bool(self.partition))
+        if not self.along_time:
+            return self.window is None
+        frames = [(each.frame, each.call) for each in self.analytics]
+        keeps_keys = any(frame.by_rows or frame.start is None for frame, _ in frames)
+        keeps_rows = any(
+            frame.start is None and call.args and call.keeps_rows(False) for frame, call in frames
+        )
+        return keeps_rows or (keeps_keys and bool(self.partition))
 
     @property
     def detail(self) -> str:
         order = listed(key.describe(self.schema.names) for key in self.order)
         how = f" per {self.window}" if self.window else " along event time" * self.along_time
+        how = how or ", once the input has ended" * self.finite
         calls = listed(each.call for each in self.analytics)
         return f"{calls} over {self.edge(0)}" + f" by {order}" * bool(order) + how
 

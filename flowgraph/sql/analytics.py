@@ -26,7 +26,7 @@ _FIXED_FRAMES = {
     "dense_rank": Frame(),
     **dict.fromkeys(("percent_rank", "cume_dist", "ntile"), _WHOLE),
 }
-_AS_VALUES = {"first": "first_value", "last": "last_value"}
+_PLACES = {"first": 1, "any_value": 1, "last": -1}
 _ARGUMENTS = {"ntile": (1,), "lag": (1, 2, 3), "lead": (1, 2, 3), "nth_value": (2,)}
 _PLACE = "an OVER clause"
 
@@ -38,17 +38,26 @@ def bind_over(node: exp.Window, scope: "Scope") -> Analysed:
     frame = _frame(spec, sorted_by, scope) if spec else Frame() if order else _WHOLE
     written, label = Written.of(node.this), output_name(node.this)
     name = function_name(written.function)
-    name = _AS_VALUES.get(name, name)
     if name in NEED_OVER:
         call, frame = _positional(name, written, frame, scope)
         function = Aggregated.of(replace(call, label=label))
     elif name in NAMES or isinstance(scope.context.catalog.functions.get(name), UserAggregate):
         function = aggregate(written, scope, label, "")
+        if NAMES.get(name) in _PLACES and not written.order:
+            function = _in_frame_order(function.call, _PLACES[NAMES[name]])
     else:
         raise PlanError(f"{name} cannot be used with OVER. {suggest(name, [*NEED_OVER, *NAMES])}")
     args = (*function.args, *partition, *sorted_by)
     blank = replace(function, args=())
     return Analysed(args, function.type, blank, len(partition), sort_keys(order), frame)
+
+
+def _in_frame_order(call: Aggregation, place: int) -> Aggregated:
+    """With no ORDER BY of their own, FIRST, LAST and ANY_VALUE go by that of the OVER clause."""
+    function = "nth_present" if call.function == "any_value" else "nth_value"
+    return Aggregated.of(
+        replace(call, function=function, args=call.args[:1], order=(), parameter=place)
+    )
 
 
 def _clauses(

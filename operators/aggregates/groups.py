@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowgraph.core import arrays
-from flowgraph.core.arrays import Indices
+from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import Call, Column, Expr, compute
 from flowgraph.core.operator import Failure
@@ -36,21 +36,13 @@ class Aggregates:
     def add(self, slots: Indices, values: Batch) -> None:
         at = 0
         for call, accumulator in zip(self._calls, self._accumulators, strict=True):
-            rows = values.select(range(at, at + len(call.args)))
-            at += len(call.args)
-            needed = 0 if call.function in _KEEP_NULLS else 2 if call.function == "arg" else 1
-            masks = [
-                arrays.validity(each) for each in rows.select(range(rows.width)[:needed]).columns()
-            ]
-            if call.where is not None:
-                masks.append(arrays.truth(values.column(at)))
-                at += 1
-            if tests := [mask for mask in masks if mask is not None]:
-                keep = np.logical_and.reduce(tests)
-                if keep.any():
-                    accumulator.add(slots[keep], rows.filter(keep))
-            else:
+            filtered = call.where is not None
+            own = values.select(range(at, at + len(call.args) + filtered))
+            rows, at = own.select(range(len(call.args))), at + own.width
+            if (keep := counted_rows(call.function, own, filtered)) is None:
                 accumulator.add(slots, rows)
+            elif keep.any():
+                accumulator.add(slots[keep], rows.filter(keep))
 
     def merge(self, slots: Indices, other: Self, sources: Indices) -> None:
         if len(slots):
@@ -84,6 +76,15 @@ class Aggregates:
 
 def inputs_of(calls: Sequence[Aggregation]) -> list[Expr]:
     return [each for call in calls for each in (*call.args, call.where) if each is not None]
+
+
+def counted_rows(function: str, values: Batch, filtered: bool) -> Mask | None:
+    """Which rows an aggregate takes, from its arguments and then its FILTER. None means all."""
+    needed = 0 if function in _KEEP_NULLS else 2 if function == "arg" else 1
+    masks = [arrays.validity(values.column(at)) for at in range(values.width - filtered)[:needed]]
+    masks += [arrays.truth(values.column(values.width - 1))] if filtered else []
+    tests = [mask for mask in masks if mask is not None]
+    return np.logical_and.reduce(tests) if tests else None
 
 
 def _literal(text: str) -> str:

@@ -117,16 +117,9 @@ class Quantile(Sorted):
         if self._may_order:
             self._order_groups(slots[self.bag.sizes(slots) > _LARGE_GROUP])
         counts = self._counts.values[slots]
-        if not self._between:
-            places = np.maximum(1, counts - np.floor(counts - counts * self._share)) - 1
-            return self._nth(slots, [places.astype(np.int64)], counts > 0)[0]
-        exact = (counts - 1) * self._share
-        places = [np.floor(exact).astype(np.int64), np.ceil(exact).astype(np.int64)]
-        low, high = map(arrays.values, self._nth(slots, places, counts > 0))
-        with np.errstate(invalid="ignore"):
-            step = np.where(low == high, 0, (high - low) * (exact - places[0]))
-        values = low + (step if self._type == FLOAT else np.round(step).astype(np.int64))
-        return arrays.column(values, self._type, counts > 0)
+        return quantile(
+            counts, self._share, self._between, lambda places: self._nth(slots, places, counts > 0)
+        )
 
     def clear(self, slots: Indices) -> None:
         super().clear(slots)
@@ -163,6 +156,23 @@ class Quantile(Sorted):
         edges = [0, *((slots[1:] != slots[:-1]).nonzero()[0] + 1).tolist(), len(slots)]
         for start, stop in pairwise(edges):
             self._ordered[int(slots[start])].add(words[start:stop], counts[start:stop])
+
+
+def quantile(
+    counts: Indices, share: float, between: bool, nth: Callable[[list[Indices]], list[pa.Array]]
+) -> pa.Array:
+    """`nth` gives each group's values at some places, from 0, of its sorted order."""
+    if not between:
+        places = np.maximum(1, counts - np.floor(counts - counts * share)) - 1
+        return nth([places.astype(np.int64)])[0]
+    exact = (counts - 1) * share
+    places = [np.floor(exact).astype(np.int64), np.ceil(exact).astype(np.int64)]
+    ends = nth(places)
+    low, high = map(arrays.values, ends)
+    with np.errstate(invalid="ignore"):
+        step = np.where(low == high, 0, (high - low) * (exact - places[0]))
+    values = low + (step if ends[0].type == FLOAT else np.round(step).astype(np.int64))
+    return arrays.column(values, ends[0].type, counts > 0)
 
 
 class _OrderedWords:

@@ -46,8 +46,9 @@ class ExactTotal:
 
     def merge(self, slots: Indices, other: Self, sources: Indices) -> None:
         ones = np.ones(len(slots), np.int64)
-        for cell in other._cells.values[sources].T.copy():
-            self.add(slots, cell, ones)
+        for cell in other._cells.values.take(sources, axis=0).T.copy():
+            if cell.any():
+                self.add(slots, cell, ones)
         if other._wild.values.size:
             np.add.at(self._wild_cells(), slots, other._wild.values[sources])
 
@@ -148,7 +149,9 @@ class IntegerSum(Accumulator):
         _add_limbs(slots, other._limbs.values.take(sources, axis=0), self._limbs.values)
 
     def result(self, slots: Indices) -> pa.Array:
-        counts, limbs = self._count.of(slots), self._limbs.values.take(slots, axis=0)
+        return self.finish(self._count.of(slots), self._limbs.values.take(slots, axis=0))
+
+    def finish(self, counts: Indices, limbs: Indices) -> pa.Array:
         if self._mean:
             totals: Any = 0.0
             for limb in limbs.T[::-1]:
@@ -157,11 +160,11 @@ class IntegerSum(Accumulator):
             exact = means if self._type == FLOAT else means.astype(np.int64)
             return arrays.column(exact, self._type, counts != 0)
         words = limbs[:, 1::2] << 32 | limbs[:, :-1:2]
-        if (limbs[:, -1] != words[:, -1] >> 63).any():
+        if (overflows := limbs[:, -1] != words[:, -1] >> 63).any():
             wider = " Cast its argument to DOUBLE or DECIMAL(38, 0)." * (self._type == INTEGER)
-            raise RowError(f"the sum overflows {sql_name(self._type)}.{wider}")
+            raise RowError(f"the sum overflows {sql_name(self._type)}.{wider}", overflows)
         buffers = [arrays.bitmap(counts != 0), pa.py_buffer(np.ascontiguousarray(words))]
-        return pa.Array.from_buffers(self._type, len(slots), buffers)
+        return pa.Array.from_buffers(self._type, len(counts), buffers)
 
 
 def _product(a: Doubles, b: Doubles) -> tuple[Doubles, Doubles]:

@@ -1,0 +1,1 @@
+"""Random schemas, rows and queries, checked against DuckDB after every step."""

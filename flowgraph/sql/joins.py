@@ -28,6 +28,7 @@ from flowgraph.plan.lowering.block import (
 from flowgraph.plan.lowering.grouping import window_time
 from flowgraph.plan.lowering.work import with_windows
 from flowgraph.sql.context import Context, Enclosing
+from flowgraph.sql.names import operands
 from flowgraph.sql.relations import Relation, relation
 from flowgraph.sql.scope import Field, Scope
 from flowgraph.sql.subqueries import bind_unnest
@@ -70,7 +71,8 @@ class From:
         if rows.window:
             timing = Timing.of(rows.window, own[rows.time], rows.scoped)
             timing = replace(timing, keys=tuple(own[each] for each in rows.keys))
-            if isinstance(rows.window, Hopping) and self._is_joined:
+            # The first stream gets its windows later, and only if the join needs them.
+            if isinstance(rows.window, Hopping) and self._is_joined and (base or not rows.scoped):
                 node, timing = with_windows(node, timing, own[rows.time], base)
             self.timings.append(timing)
             edges = {"window_start": timing.edges[0], "window_end": timing.edges[1]}
@@ -125,10 +127,10 @@ class From:
         return tree, ours if kind in ("semi", "anti") else [*ours, *theirs]
 
     def _on(self, node: exp.Expr, fields: Sequence[Field], kind: JoinKind) -> list[Expr]:
-        on = []
-        for each in conjuncts(
-            condition(Scope(self._context, fields, self._enclosing).bind(node, "ON"))
-        ):
+        on, scope = [], Scope(self._context, fields, self._enclosing)
+        # Bound one by one, so that a part that is always false does not swallow a time bound.
+        parts = operands(node) if isinstance(node, exp.And) else [node]
+        for each in (test for e in parts for test in conjuncts(condition(scope.bind(e, "ON")))):
             if not find(Subquery, [each]) and not find(Outer, [each]):
                 on.append(each)
             elif kind == "inner" and not _has_outer_join(node):
@@ -161,9 +163,8 @@ def _unnest_in(node: exp.Expr) -> exp.Expr | None:
 
 def _has_outer_join(node: exp.Expr) -> bool:
     select = node.parent_select
-    return bool(
-        select and any(each.side in ("RIGHT", "FULL") for each in select.find_all(exp.Join))
-    )
+    joins = select.find_all(exp.Join) if select else ()
+    return any(each.side in ("RIGHT", "FULL") and each.parent_select is select for each in joins)
 
 
 def _renamed(names: Sequence[str], alias: exp.Expr | None) -> list[str]:

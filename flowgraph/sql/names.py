@@ -1,6 +1,6 @@
 """The names of functions, and of select items that have no alias."""
 
-from sqlglot import exp
+from sqlglot import ErrorLevel, exp
 from sqlglot.dialects.duckdb import DuckDB
 
 OPERATORS: dict[type[exp.Expr], str] = {
@@ -35,7 +35,7 @@ def function_name(node: exp.Expr) -> str:
         node = node.this
     if isinstance(node, exp.Anonymous):
         return node.name.lower()
-    return str(node.meta.get("name") or node.sql(DuckDB).partition("(")[0]).strip().lower()
+    return str(node.meta.get("name") or _written(node).partition("(")[0]).strip().lower()
 
 
 def operands(node: exp.Expr) -> list[exp.Expr]:
@@ -84,13 +84,13 @@ def _shown(node: exp.Expr) -> str:
             sign = "!" * bool(node.args.get("negate")) + "~~" + "*" * isinstance(node, exp.ILike)
             return f"({_shown(node.this)} {sign} {_shown(node.expression)})"
         case exp.Is() | exp.In() | exp.Between():
-            return f"({node.sql(DuckDB)})"
+            return f"({_written(node)})"
         case exp.Case() if node.this is None:
             pairs = ((_shown(each.this), _shown(each.args["true"])) for each in node.args["ifs"])
             whens = " ".join(f"WHEN ({test}) THEN ({value})" for test, value in pairs)
             return f"CASE  {whens} ELSE {_shown(node.args.get('default') or exp.Null())} END"
         case exp.Cast():
-            type_ = node.to.sql(DuckDB)
+            type_ = _written(node.to)
             type_ = {"INT": "INTEGER", "TEXT": "VARCHAR"}.get(type_, type_)
             return f"{node.sql_name()}({_shown(node.this)} AS {type_})"
         case exp.Count() if node.this is None or isinstance(node.this, exp.Star):
@@ -100,9 +100,14 @@ def _shown(node: exp.Expr) -> str:
         case exp.Filter():
             return f"{_shown(node.this)} FILTER (WHERE {_shown(node.expression.this)})"
         case exp.Window():
-            return f"{_shown(node.this)} OVER {node.sql(DuckDB).rpartition(' OVER ')[2]}"
+            return f"{_shown(node.this)} OVER {_written(node).rpartition(' OVER ')[2]}"
         case exp.Anonymous() | exp.AggFunc() | exp.RowNumber() | exp.Substring() | exp.Explode():
             name = function_name(node)
             name = f'"{name}"' if name in _KEYWORD_NAMES else name.replace("coalesce", "COALESCE")
             return f"{name}({', '.join(map(_shown, node.iter_expressions()))})"
-    return node.sql(DuckDB)
+    return _written(node)
+
+
+def _written(node: exp.Expr) -> str:
+    """Without sqlglot's warnings, which are about what it could not translate."""
+    return node.sql(DuckDB, unsupported_level=ErrorLevel.IGNORE)

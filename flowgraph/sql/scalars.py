@@ -21,6 +21,7 @@ __all__ = ["Scope", "bind", "function_name", "output_name", "sql_type"]
 
 # The function that each node stands for, and the node's arguments in that function's order.
 _CALLS: dict[type[exp.Expr], tuple[str, str]] = {
+    exp.Replace: ("replace", "this expression replacement"),
     exp.Not: ("not", "this"),
     exp.Neg: ("-", "this"),
     exp.BitwiseNot: ("~", "this"),

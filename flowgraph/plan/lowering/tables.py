@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flowgraph.core.expr import Column, Expr
+from flowgraph.core.windows import Hopping
 from flowgraph.plan.lowering.as_of import join_as_of
-from flowgraph.plan.lowering.block import Exploded, Joined, Leaf, Tree, reads
+from flowgraph.plan.lowering.block import Edge, Exploded, Joined, Leaf, Tree, find, reads
 from flowgraph.plan.lowering.join import Side, join
 from flowgraph.plan.lowering.ranks import selected
+from flowgraph.plan.lowering.work import event_time, with_windows
 from flowgraph.plan.rowwise import Unnest, projected
 
 Places = dict[Expr, Expr]
@@ -33,7 +35,7 @@ def lower_tree(tree: Tree, conditions: Sequence[Expr], needed: set[int]) -> tupl
 def _split(conditions: Sequence[Expr], tree: Tree) -> tuple[list[Expr], list[Expr]]:
     """Those that read only the tree's columns, and the others."""
     own = {column.index for column in tree.columns}
-    inside = [each for each in conditions if each.reads() <= own]
+    inside = [each for each in conditions if each.reads() <= own and not find(Edge, [each])]
     return inside, [each for each in conditions if each not in inside]
 
 
@@ -51,13 +53,32 @@ def _lower_join(
     elif kind != "full":
         (to_left, above), (to_right, on) = _split(above, tree.left), _split(on, tree.right)
     needed = needed | reads([*on, *above])
-    left, places = _pruned(*lower_tree(tree.left, to_left, needed), needed)
+    left, places = lower_tree(tree.left, to_left, needed)
+    if tree.as_of:  # Every column breaks ties, whichever of them are selected.
+        needed = needed | reads(tree.right.columns)
     right, theirs = _pruned(*lower_tree(tree.right, to_right, needed), needed)
+    if kind in ("right", "full") or find(Edge, on) or (right.timing and right.timing.keys):
+        left, places = _with_hops(left, places)
+    left, places = _pruned(left, places, needed)
     for column, place in theirs.items():
         assert isinstance(place, Column)
         places[column] = replace(place, index=place.index + len(left.node.schema))
     make = join_as_of if tree.as_of else join
     return make(left, right, kind, [each.rewrite(places.get) for each in on]), places, above
+
+
+def _with_hops(side: Side, places: Places) -> tuple[Side, Places]:
+    """For a join by window, each row comes once for each hopping window that it is in."""
+    if not (timing := side.timing) or not isinstance(timing.window, Hopping):
+        return side, places
+    node, assigned = with_windows(side.node, timing, event_time(side.node, timing))
+    edges = {
+        edge.with_children([time]): column
+        for time, place in places.items()
+        for edge, column in zip(timing.edges, assigned.edges, strict=True)
+        if place == timing.time
+    }
+    return Side(node, assigned), places | edges
 
 
 def _pruned(side: Side, places: Places, needed: set[int]) -> tuple[Side, Places]:

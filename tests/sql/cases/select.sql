@@ -77,3 +77,5 @@ SELECT id, item FROM t, unnest([k, v]) AS items(item) WHERE item > 2 AND id > 1
 SELECT * FROM unnest([1, 2, 2])
 -- case: a struct's fields
 SELECT p.a, q.p.b FROM (SELECT {'a': k, 'b': s} AS p FROM t) AS q
+-- case: replace after a bracket is a function
+SELECT DISTINCT ON (id) replace(s, 'a', 'b') FROM t

@@ -36,3 +36,5 @@ SELECT sum((SELECT max(v) FROM u WHERE u.k = t.k)) FROM t
 SELECT id FROM t WHERE EXISTS (SELECT 1 FROM u WHERE u.k = t.k AND u.v > (SELECT min(v) FROM w WHERE w.id <= t.id))
 -- case: in a join's condition
 SELECT t.id, w.id FROM t JOIN w ON t.k = w.k AND t.v IN (SELECT v FROM u)
+-- case: in a join's condition, with an outer join of its own
+SELECT t.id, w.id FROM t JOIN w ON t.k = w.k AND t.v IN (SELECT u.v FROM w RIGHT JOIN u ON u.id = w.id)

@@ -3,16 +3,21 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
 import pyarrow as pa
 
+from flowgraph.api import sql_functions
 from flowgraph.api.input import Input
+from flowgraph.api.query import answer
 from flowgraph.api.result import Result, Snapshot
+from flowgraph.api.table import Table
 from flowgraph.api.view import View
 from flowgraph.connectors import open_sink, parse_url
+from flowgraph.core.calling import name_of
 from flowgraph.core.connector import Sink
 from flowgraph.core.errors import FlowStateError, PlanError, suggest
 from flowgraph.plan.catalog import Catalog, Declaration
@@ -20,7 +25,8 @@ from flowgraph.plan.explain import explain
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.runtime import reports
 from flowgraph.runtime.clock import Wall
-from flowgraph.runtime.content import Keep, Log, Table
+from flowgraph.runtime.content import Keep, Log
+from flowgraph.runtime.content import Table as Rows
 from flowgraph.runtime.engine import Job
 from flowgraph.runtime.feed import SourceStats
 from flowgraph.runtime.memory import parse_size
@@ -29,6 +35,10 @@ from flowgraph.runtime.run import Run
 from flowgraph.sql.statements import Params, define
 
 Row = TypeVar("Row")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+on_new_flow: ContextVar[Callable[["Flow"], None] | None] = ContextVar("on_new_flow", default=None)
+"""Lets a test rig a flow before the app defines anything in it."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,10 @@ class Flow:
         """The rows that a source or an input did not accept."""
         self.errors = self._report("errors", reports.ERRORS)
         """The rows that a view left out, since one of its expressions failed on them."""
+        self._captured: set[str] = set()
+        """The views whose sinks a test has taken the place of."""
+        if rig := on_new_flow.get():
+            rig(self)
 
     @property
     def views(self) -> Mapping[str, View]:
@@ -95,11 +109,44 @@ class Flow:
             self._declare(Declaration(name, None, schema, options))
         return self._inputs[name.casefold()]
 
-    def source(self, name: str, origin: object, schema: object = None, **options: object) -> None:
+    def source(self, name: str, origin: object, schema: object = None, **options: object) -> Table:
         """A table that the flow reads: a path, a URL, a DataFrame, Arrow data or an iterable."""
         if origin is None:
             raise PlanError(f"The source {name} is None. Give a path, a URL, a table or rows.")
         self._declare(Declaration.of(name, origin, schema, options))
+        return self.table(name)
+
+    def table(self, name: str) -> Table:
+        """The source, input or view of this name, to chain methods on."""
+        if name not in self._catalog:
+            self._catalog.get(name)  # Says what there is.
+        known = self._views.get(name.casefold()) or self._inputs.get(name.casefold())
+        return known or Table(self, name)
+
+    def function(
+        self,
+        function: Function,
+        name: str | None = None,
+        *,
+        returns: object = None,
+        batches: bool = False,
+    ) -> Function:
+        """Let SQL call a function of values or, with `batches`, of Arrow arrays."""
+        name = name or name_of(function)
+        sql_functions.add_function(self._catalog, function, name, returns, batches)
+        return function
+
+    def aggregate(
+        self, function: Function, name: str | None = None, *, returns: object = None
+    ) -> Function:
+        """Let SQL aggregate with a function of a list for each argument."""
+        sql_functions.add_aggregate(self._catalog, function, name or name_of(function), returns)
+        return function
+
+    def query(self, text: str, params: Params = None) -> Result:
+        """Answer a SELECT once, from the rows that the views have now, all at one step."""
+        views = (self.rejected, self.errors, *self._views.values())
+        return answer(text, params, views, self._catalog)
 
     def sql(self, text: str, params: Params = None) -> View:
         """Add a script's tables and queries, all or none. Returns its last view, if it has one."""
@@ -122,12 +169,14 @@ class Flow:
 
         self._edit(remove)
 
-    def sink(self, view: View | str, target: object, **options: object) -> None:
+    def sink(self, view: Table | str, target: object, **options: object) -> None:
         """Write a view to a path or URL, or give each of its rows to an async function."""
         self._refuse_if_started()
-        view = self[view] if isinstance(view, str) else view
+        view = self[view] if isinstance(view, str) else view._as_view()
         if view._run is not self._run:
             raise PlanError(f"{view.name} is a view of another flow.")
+        if view.name.casefold() in self._captured:
+            return
         in_url: dict[str, str] = {}
         if isinstance(target, str | os.PathLike):
             target, in_url = parse_url(target)
@@ -222,6 +271,8 @@ class Flow:
         self._catalog = catalog
         self._views = {query.name.casefold(): self._view_of(query) for query in queries}
         self._inputs = {each.name.casefold(): self._input_of(each) for each in inputs}
+        for table in (*self._views.values(), *self._inputs.values()):
+            table._flow = self
         kept = {*self._views.values(), self.rejected, self.errors}
         self._sinks = [(view, sink) for view, sink in self._sinks if view in kept]
         return result
@@ -232,7 +283,7 @@ class Flow:
             content = (
                 Log(query.schema, self._keep)
                 if query.grows
-                else Table(query.node.schema, query.order)
+                else Rows(query.node.schema, query.order)
             )
             if view is None:
                 view = View(

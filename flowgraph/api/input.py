@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from flowgraph.api.table import Table
 from flowgraph.connectors.tables import arrow_chunk
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk, Rejection, chunk_of
@@ -40,7 +41,7 @@ class Receipt:
         return iter((self.accepted, self.rejected))
 
 
-class Input(Generic[Row]):
+class Input(Table, Generic[Row]):
     def __init__(self, declaration: Declaration, run: Run) -> None:
         self.name, self._run = declaration.name, run
         self._chute: Chute | None = None

@@ -5,8 +5,9 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
-from flowgraph.api.result import Readable, Result
+from flowgraph.api.result import Result
 from flowgraph.api.subscription import RowIterator, Subscription, narrowing
+from flowgraph.api.table import Table
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import FlowStateError, PlanError, suggest
 from flowgraph.plan.graph import Query
@@ -16,7 +17,7 @@ from flowgraph.runtime.outputs import Published
 from flowgraph.runtime.run import Run
 
 
-class View(Readable):
+class View(Table):
     """Every read gives the rows as of the last whole step."""
 
     def __init__(self, published: Published, run: Run) -> None:
@@ -86,6 +87,9 @@ class View(Readable):
             )
         backlog = Backlog(self._published, self._run.sequencer, "block", None)
         return RowIterator(backlog, self._writer, self._published.pacer)
+
+    def _as_view(self) -> "View":
+        return self
 
     def _kept(self) -> Sequence[Batch]:
         self._run.raise_news()

@@ -34,6 +34,10 @@ class LateRowError(FlowgraphError, ValueError):
     """A row is further behind its input's clock than `lateness` or `in_order_per` allows."""
 
 
+class QueryError(FlowgraphError, ValueError):
+    """An expression of a one-off query fails on some row."""
+
+
 class ConnectorError(FlowgraphError):
     """A source or a sink cannot go on."""
 

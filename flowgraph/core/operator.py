@@ -42,6 +42,8 @@ class Operator:
 
     state: Sequence[State] = ()
     """All that grows with the data. It counts against the flow's memory budget."""
+    calls_python = False
+    """Whether it runs a user's code, which may take any time, and so always in a thread."""
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         """Take a batch, which is never empty, from input number `port`."""

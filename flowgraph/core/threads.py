@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import anyio
 _Result = TypeVar("_Result")
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 _PATIENCE = 1.0
+_this_thread = threading.local()
 
 
 async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
@@ -19,15 +21,26 @@ async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     return await asyncio.get_running_loop().run_in_executor(_pool.get(), function, *args)
 
 
+def until_stopped(items: Iterable[_Result]) -> Iterator[_Result]:
+    """The items, for slow work on each, unless this thread's flow ends meanwhile."""
+    stopped: list[bool] = getattr(_this_thread, "stopped", [])
+    for item in items:
+        if stopped:
+            raise CancelledError
+        yield item
+
+
 @contextlib.asynccontextmanager
 async def own_threads() -> AsyncIterator[ThreadPoolExecutor]:
     """Give `in_thread` its own pool in this task and those it starts, and end the pool after."""
-    pool = ThreadPoolExecutor(64, "flowgraph")
+    stopped: list[bool] = []
+    pool = ThreadPoolExecutor(64, "flowgraph", lambda: setattr(_this_thread, "stopped", stopped))
     token = _pool.set(pool)
     try:
         yield pool
     finally:
         _pool.reset(token)
+        stopped.append(True)
         pool.shutdown(wait=False, cancel_futures=True)
         with anyio.move_on_after(_PATIENCE, shield=True):  # A thread that is stuck is abandoned.
             while any(thread.is_alive() for thread in pool._threads):

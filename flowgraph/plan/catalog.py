@@ -90,6 +90,8 @@ Recipe = Callable[["Catalog"], Query]
 class UserAggregate:
     function: Callable[..., Any]
     type: pa.DataType
+    check_count: Callable[[int], None]
+    """Raises PlanError if it does not take that many arguments."""
 
 
 class Catalog:
@@ -100,6 +102,8 @@ class Catalog:
         self._planned: dict[str, Query | None] = {}
         self.functions: dict[str, Callable[..., Expr] | UserAggregate] = {}
         self.queries_made = 0
+        self.stand_ins: dict[str, Callable[[Declaration], Declaration]] = {}
+        """What a test reads in the place of a source."""
 
     def __contains__(self, name: str) -> bool:
         return name.casefold() in self._entries
@@ -126,6 +130,8 @@ class Catalog:
         return self._entries.get(name.casefold(), (name, None))[1]
 
     def put(self, name: str, recipe: Recipe) -> None:
+        if isinstance(recipe, Declaration) and recipe.location is not None:
+            recipe = self.stand_ins.get(name.casefold(), lambda same: same)(recipe)
         if self._planned.get(name.casefold()):
             self._planned.clear()
         self._entries[name.casefold()] = name, recipe

@@ -7,13 +7,20 @@ import pyarrow as pa
 
 from flowgraph.core.operator import Operator
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
-from flowgraph.plan import joining, keyed, rowwise
+from flowgraph.plan import joining, keyed, python, rowwise
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
+from flowgraph.runtime.python import build_python
 
 
 def build(node: Node) -> Operator:
     """Slow the first time: call it in a thread."""
+    operator = build_python(node) if isinstance(node, python.Python) else _build(node)
+    operator.calls_python = python.calls_python(node)
+    return operator
+
+
+def _build(node: Node) -> Operator:
     first = node.inputs[0]
     types, retracts = first.schema.types, not first.grows
     match node:

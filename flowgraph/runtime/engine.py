@@ -18,6 +18,7 @@ from flowgraph.core.time import BEGINNING, END
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.plan.node import Node
 from flowgraph.plan.origin import Origin
+from flowgraph.plan.python import MapAsync
 from flowgraph.plan.rowwise import Scan
 from flowgraph.runtime import wiring
 from flowgraph.runtime.build import build, load_kernels
@@ -32,6 +33,7 @@ from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.outputs import Published, SinkStation, ViewStation, write_final_table
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import CLOSING_SECONDS, Pump
+from flowgraph.runtime.python import AsyncDriver
 from flowgraph.runtime.reports import Rejections, Report, failed_rows
 from flowgraph.runtime.sequencer import Sequencer
 from flowgraph.runtime.station import Station
@@ -170,7 +172,10 @@ class Engine:
                 continue
             name = f"{node.kind} {node.detail:.200} (of {', '.join(graph.owners[node][:3])})"
             inputs, report = [outlets[each] for each in node.inputs], partial(self._report, node)
-            self.drivers[node] = Driver(name, inputs, operators[node], budget, report)
+            drive: Callable[..., Driver] = Driver
+            if isinstance(node, MapAsync):
+                drive = partial(AsyncDriver, concurrency=node.concurrency, own=self._own)
+            self.drivers[node] = drive(name, inputs, operators[node], budget, report)
             outlets[node] = self.drivers[node].outlet
         ends = {view: outlets[graph.ends[query]] for query, view in job.views.items()}
         ends |= {job.rejected: self.rejected.outlet, job.errors: self._errors.outlet}

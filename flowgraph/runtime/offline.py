@@ -1,8 +1,9 @@
 """Running operators to their end at once, outside the flow's tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from flowgraph.core.batch import Batch
+from flowgraph.core.calling import raising_users_errors
 from flowgraph.core.operator import Failure, Operator
 from flowgraph.core.time import END
 from flowgraph.plan.node import Node, walk
@@ -20,11 +21,15 @@ def run_to_end(
             rows = node.origin.constant
             emitted[node] = list(rows.pieces()) if rows and fresh else []
             continue
-        operator, outputs = operator_of(node), list[Batch | Failure]()
-        for port, source in enumerate(node.inputs):
-            for batch in emitted[source]:
-                outputs += operator.on_batch(port, batch)
-        outputs += operator.on_step([END] * len(node.inputs))
+        inputs = [emitted[source] for source in node.inputs]
+        outputs = list(raising_users_errors(_last_step(operator_of(node), inputs)))
         emitted[node] = [each for each in outputs if isinstance(each, Batch) and each.size]
         failures += [each for each in outputs if isinstance(each, Failure)]
     return emitted[root], failures
+
+
+def _last_step(operator: Operator, inputs: Sequence[Sequence[Batch]]) -> Iterator[Batch | Failure]:
+    for port, batches in enumerate(inputs):
+        for batch in batches:
+            yield from operator.on_batch(port, batch)
+    yield from operator.on_step([END] * len(inputs))

@@ -11,11 +11,13 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.errors import FlowStateError
 from flowgraph.core.operator import Operator
 from flowgraph.plan.node import Node
+from flowgraph.plan.python import Python
 from flowgraph.runtime.content import Log, Table
 from flowgraph.runtime.engine import Engine, Job
 from flowgraph.runtime.offline import run_to_end
 from flowgraph.runtime.outputs import Published
 from flowgraph.runtime.pacer import Pacer
+from flowgraph.runtime.python import Uncalled
 from flowgraph.runtime.sequencer import Sequencer
 
 _log = logging.getLogger("flowgraph")
@@ -160,5 +162,7 @@ class Run:
 
 
 def _copy_of(engine: Engine, node: Node) -> Operator:
+    if isinstance(node, Python):
+        return Uncalled(node)
     with engine.drivers[node].lock:
         return copy.deepcopy(engine.drivers[node].operator)

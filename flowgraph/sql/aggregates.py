@@ -139,6 +139,7 @@ def aggregate(written: Written, scope: "Scope", label: str, place: str) -> Aggre
         args = [scope.bind(each, place) for each in written.args]
     own = scope.context.catalog.functions.get(name)
     if isinstance(own, UserAggregate):
+        own.check_count(len(args))
         made = Aggregation("custom", tuple(args), own.type, parameter=own.function)
     else:
         name = NAMES[name]

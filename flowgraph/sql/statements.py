@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -28,9 +28,11 @@ class SqlView:
     params: Mapping[str, object]
     columns: Sequence[str] = ()
     notes: Sequence[str] = ()
+    tables: Mapping[str, Query] = field(default_factory=dict)
+    """Known to it beside the catalog's, as the earlier steps of a chain of methods are."""
 
     def __call__(self, catalog: Catalog) -> Query:
-        context = Context(self.script, catalog, self.params, bind_query, notes=list(self.notes))
+        context = Context(self.script, catalog, self.params, bind_query, self.tables, [*self.notes])
         try:
             with deep_recursion(), context.at(self.query):
                 query = renamed(subquery(self.name, self.query, context), self.columns)

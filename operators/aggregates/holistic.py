@@ -12,6 +12,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.order import Sorting, SortKey, from_words, is_word, to_words, total_order
+from flowgraph.core.pyvalues import python_values
 from flowgraph.core.state.bag import Bag, Slots
 from flowgraph.core.types import BOOLEAN, FLOAT
 from flowgraph.operators.aggregates.base import Remembering
@@ -78,7 +79,7 @@ class Custom(Sorted):
         self._function, self._type = function, result
 
     def result(self, slots: Indices) -> pa.Array:
-        groups = zip(*(lists.to_pylist() for lists in self._lists(slots)), strict=True)
+        groups = zip(*(python_values(e.type)(e) for e in self._lists(slots)), strict=True)
         results = [None if lists[0] is None else self._function(*lists) for lists in groups]
         return pa.array(results, self._type)
 

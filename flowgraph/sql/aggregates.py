@@ -91,7 +91,7 @@ class Written:
         given = (node.args.get(key) for key in node.arg_types)
         waiting = [each for arg in given for each in (arg if isinstance(arg, list) else [arg])]
         for each in waiting:
-            while isinstance(each, exp.Order | exp.IgnoreNulls):
+            while isinstance(each, exp.Order | exp.IgnoreNulls) and not _is_any_value(each):
                 written.ignore_nulls |= isinstance(each, exp.IgnoreNulls)
                 written.order, each = each.expressions or written.order, each.this
             if isinstance(each, exp.Distinct):
@@ -103,6 +103,11 @@ class Written:
         if within and function_name(node).startswith(("percentile", "mode")):
             written.args.insert(0, within[0].this)
         return written
+
+
+def _is_any_value(node: exp.Expr) -> bool:
+    """sqlglot wraps this call in an IGNORE NULLS that nobody wrote."""
+    return isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue)
 
 
 def sort_keys(order: Sequence[exp.Expr], first: int = 0) -> tuple[SortKey, ...]:

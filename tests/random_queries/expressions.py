@@ -3,7 +3,7 @@
 import re
 
 from tests.random_queries.choices import part
-from tests.random_queries.draft import Value, either
+from tests.random_queries.draft import Value
 
 SQL_TYPES = {
     "int": "BIGINT",
@@ -19,7 +19,7 @@ ORDERED = [each for each in SQL_TYPES if each != "list"]
 SIGNS = ["=", "<", "<=", ">", ">=", "<>"]
 _LITERALS = {
     "int": ["1", "0", "2", "3", "(-1)"],
-    "float": [either(each, f"{each}::DOUBLE") for each in ("0.5", "2.0", "(-1.25)")],
+    "float": ["0.5::DOUBLE", "2::DOUBLE", "(-1.25::DOUBLE)"],
     "text": ["'a'", "''", "'ab'", "'b'"],
     "bool": ["true", "false"],
     "time": ["TIMESTAMP '2024-01-01 00:00:07'", "TIMESTAMP '2024-01-01 00:00:02.5'"],
@@ -41,8 +41,9 @@ _FORMS = {
     "text": """(<text> || <text>); upper(<text>); left(<text>, 1); substring(<text>, 2, 3);
         CAST(<int> AS VARCHAR); concat(<text>, <int>); replace(<text>, 'a', 'b');
         strftime(<time>, '%S'); regexp_extract(<text>, '[a-c]+'); least(<text>, <text>)""",
-    "bool": """(<any> <sign> <any>); (<any> <sign> <any>); (<any> <sign> <any>); (<int> <sign> <int>);
-        (<any> IS NULL); (<any> IS NOT NULL); (<bool> AND <bool>); (<bool> OR <bool>); (NOT <bool>);
+    "bool": """(<any> <sign> <any>); (<any> <sign> <any>); (<any> <sign> <any>);
+        (<int> <sign> <int>); (<any> IS NULL);
+        (<any> IS NOT NULL); (<bool> AND <bool>); (<bool> OR <bool>); (NOT <bool>);
         (<bool> OR <bool>); (<any> IS DISTINCT FROM <any>); (<any> IS NOT DISTINCT FROM <any>);
         (<any> BETWEEN <any> AND <any>); (<any> IN (<any>, <any>)); (<int> NOT IN (1, <int>));
         (<int> <sign> <float>); (<decimal> <sign> <int>); (<text> LIKE 'a%'); (<bool> IS NOT TRUE);

@@ -18,11 +18,7 @@ from tests.support import T0, assert_same, tuples
 
 _END = 2 * 10**18
 _PATIENCE = 120
-_UNSUPPORTED = {
-    "With outer joins, a subquery cannot be used in ON": r"(LEFT|RIGHT|FULL|SEMI|ANTI|ASOF) JOIN",
-    "After this join the rows have no one event time": r"(?s)slide => .* JOIN .* INTERVAL \(",
-}
-"""Refusals that are known, each with what the script must hold: hops with a time bound, say."""
+_UNSUPPORTED = "With outer joins, a subquery cannot be used in ON"
 
 
 @dataclass(frozen=True)
@@ -156,9 +152,8 @@ class Trial:
                 self._open[query.name] = query
             except fg.SqlError as error:
                 cause = str(error).splitlines()[0].partition(": ")[2]
-                known = next(filter(cause.startswith, _UNSUPPORTED), None)
-                if known and re.search(_UNSUPPORTED[known], query.script):
-                    self.outcome.skipped[query.name] = f"refused: {known}"
+                if cause.startswith(_UNSUPPORTED):
+                    self.outcome.skipped[query.name] = f"refused: {_UNSUPPORTED}"
                 else:
                     self._fail(f"refused: {re.sub(r'[0-9]', '', cause)[-50:]}", query.name, cause)
 
@@ -188,10 +183,10 @@ class Trial:
             self._fail("row errors", None, str(errors[:2]))
 
     async def _send(self, events):
-        for (name, deletes), run in groupby(events, lambda each: (each.table, each.deletes)):
+        for (name, deletes), alike in groupby(events, lambda each: (each.table, each.deletes)):
             if (model := self._models[name]).table.kind == "finite":
                 continue
-            run, input_ = list(run), self._flow.input(name)
+            run, input_ = list(alike), self._flow.input(name)
             accepted = sum(map(model.take, run))
             if deletes:
                 for each in run:

@@ -31,8 +31,8 @@ _VALUES = {
     "list": [[], [1], [1, 1], [2, None], [3, 1, 2]],
 }
 _MANY_VALUES = {
-    "int": range(-60, 200),
-    "float": [each / 4 for each in range(-200, 200)],
+    "int": range(-600, 2000),
+    "float": [each / 4 for each in range(-2000, 2000)],
     "text": [f"{start}{each}" for start in ("", "a long common start ") for each in range(99)],
 }
 STEPS = 3
@@ -75,7 +75,7 @@ def make_tables(random):
     kinds = [random.choice(["growing", "growing", "keyed", "finite"])]
     kinds += [random.choice(["growing", "growing", "keyed"]), random.choice(["growing", "keyed"])]
     kinds += [random.choice(["finite", "finite", "loaded"])]
-    sizes = [random.choice([20, 20, 20, 20, 20, 500]), 14, 8, 6]
+    sizes = [random.choice([*[20] * 10, 300, 1200]), 14, 8, 6]
     tables = []
     for number, (kind, size) in enumerate(zip(kinds, sizes, strict=True)):
         types = ["int", *random.choices([*TYPES, "int", "int", "float", "text"], k=3)]
@@ -113,7 +113,7 @@ def _events_of(random, table):
 
 def _pool(random, type_, size):
     if size > 100 and type_ in _MANY_VALUES and random.random() < 0.7:
-        return [None] * 9 + list(_MANY_VALUES[type_])
+        return [None] * 40 + list(_MANY_VALUES[type_])
     values = _VALUES[type_]
     values = values[: random.randint(2, len(values))] if type_ == "int" else values
     odd = [math.nan, math.inf, -math.inf] * (type_ == "float" and random.random() < 0.1)

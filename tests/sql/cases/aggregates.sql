@@ -47,3 +47,5 @@ SELECT s, k FROM t WHERE ok GROUP BY k
 SELECT k FROM t GROUP BY k, ok
 -- case: groups of groups
 SELECT n, count(*), max(total) FROM (SELECT v, count(*) AS n, sum(x) AS total FROM t GROUP BY v) GROUP BY n
+-- case: any_value does not make the call around it skip nulls
+SELECT k, lag(any_value(v ORDER BY id)) OVER (ORDER BY k), first_value(any_value(nullif(k, 1))) OVER (ORDER BY k) FROM t GROUP BY k

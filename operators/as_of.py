@@ -177,7 +177,7 @@ def _ties(keys: Ints, times: Ints, seen: OutInts) -> Indices:
 def _last_before(
     keys: Ints, cuts: Ints, right_keys: Ints, seen: OutInts
 ) -> tuple[Indices, Indices]:
-    """For each left row the last right row of its key before its cut, or -1; and each key's last."""
+    """For each left row, its key's last right row before its cut, or -1; and each key's last."""
     found, read = np.empty(len(keys), np.int64), 0
     for row in range(len(keys) + 1):
         while read < (cuts[row] if row < len(keys) else len(right_keys)):

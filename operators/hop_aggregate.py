@@ -15,7 +15,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.expr import Expr, compute
-from flowgraph.core.kernel import IntGrid, Ints, OutInts, kernel
+from flowgraph.core.kernel import IntGrid, Ints, OutInts, kernel, prefetch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import run_starts
 from flowgraph.core.specs import Aggregation
@@ -30,7 +30,7 @@ from flowgraph.operators.aggregates.groups import Aggregates
 
 # Of a complete cell: its pane's start, its key's slot, and the slot + 1 of that key's next cell.
 _PANE, _KEY, _NEXT = range(3)
-# Of a key, as slots + 1: its first and last cells in the coming window, and its newest complete one.
+# Of a key, as slots + 1: its first and last cells in the coming window, and its newest of all.
 _HEAD, _TAIL, _NEWEST = range(3)
 # Of the sweep: the coming window's start, and how many keys have a cell in it.
 _START, _PRESENT = range(2)
@@ -114,13 +114,13 @@ class HopAggregate(Operator):
         length = min(self._block, self._window.size)
         for rows, blocks in self._unsealed.release(shift(until, 1 - length)):
             cells = arrays.values(rows.column(0))[::-1]
-            order, starts = _runs(self._links.values[cells, _KEY], blocks[::-1])
+            order, starts = _runs(self._links.values[:, _KEY][cells], blocks[::-1])
             _accumulate(self._onward, cells[order], np.arange(len(cells)) - run_starts(starts))
 
     def _close(self, cells: Indices, until: int) -> Output:
         """Emit the windows that end by `until`. `cells` have just been completed."""
         self._seal(until)
-        if len(self._present.values) < len(self._keys):
+        if not len(self._keys) <= len(self._present.values) <= 8 * len(self._keys):
             self._present.resize(2 * len(self._keys))
         size, slide, finished = self._window.size, self._window.slide, False
         while not finished:
@@ -241,7 +241,10 @@ def _slide(
         if not sweep[_PRESENT] or start + size > until:
             return found[:count], taken, True
         staying = 0
-        for key in present[: sweep[_PRESENT]]:
+        for i in range(sweep[_PRESENT]):
+            key, last = present[i], sweep[_PRESENT] - 1
+            prefetch(queues, present[min(i + 32, last)])
+            prefetch(links, queues[present[min(i + 16, last)], _HEAD] - 1)
             head, tail = queues[key, _HEAD], queues[key, _TAIL]
             found[count, 0], found[count, 1] = start, key
             found[count, 2], found[count, 3] = head - 1, tail - 1
@@ -260,6 +263,7 @@ def _passed(found: IntGrid, slide: int, links: IntGrid, queues: IntGrid) -> tupl
     cells, keys = np.empty(2 * len(found), np.int64), np.empty(len(found), np.int64)
     cell_count = key_count = 0
     for i in range(len(found)):
+        prefetch(links, found[min(i + 16, len(found) - 1), 2])
         start, key, link = found[i, 0], found[i, 1], found[i, 2] + 1
         while link and links[link - 1, _PANE] < start + slide:
             cells[cell_count], link = link - 1, links[link - 1, _NEXT]

@@ -6,7 +6,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import Expr, compute
-from flowgraph.core.kernel import IntGrid, Ints, kernel
+from flowgraph.core.kernel import IntGrid, Ints, kernel, prefetch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.specs import Aggregation
 from flowgraph.core.state.deadlines import Deadlines
@@ -91,6 +91,7 @@ def _widen(cells: Ints, times: Ints, facts: IntGrid) -> tuple[Indices, Indices]:
     """Returns the cells that have a new first time, and those times."""
     lowered, count = np.empty(len(cells), np.int64), 0
     for row, cell in enumerate(cells):
+        prefetch(facts, cells[min(row + 16, len(cells) - 1)])
         time, flags = times[row], facts[cell, _FLAGS]
         if not flags or time > facts[cell, _LAST]:
             facts[cell, _LAST] = time
@@ -112,6 +113,7 @@ def _chain(
     homes, starts = np.empty(len(cells), np.int64), np.empty(len(cells), np.int64)
     closing, count = np.empty(len(cells), np.int64), 0
     for i, cell in enumerate(cells):
+        prefetch(facts, cells[min(i + 16, len(cells) - 1)])
         homes[i] = facts[cell, _HOME] - 1 if facts[cell, _HOME] else cell
         starts[i] = facts[homes[i], _FIRST]
         if following[i] >= 0 and facts[following[i], _FIRST] < ends[i]:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypeVar, cast
 
 import numba as nb
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 # A kernel only reads these; Arrow's buffers can be passed as they are.
@@ -37,3 +39,19 @@ def kernel(function: _Function) -> _Function:
 def inline(function: _Function) -> _Function:
     """A helper that only kernels call. Keep it in their file: Numba's cache watches no other."""
     return cast(_Function, nb.njit(inline="always", error_model="numpy")(function))
+
+
+def _prefetch(typing: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, word = context.make_array(array)(context, builder, args[0]), cgutils.int32_t
+        offset = builder.mul(args[1], builder.extract_value(data.strides, 0))
+        address = cgutils.pointer_add(builder, data.data, offset, cgutils.voidptr_t)
+        type_ = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [address.type, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], type_)
+        builder.call(hint, [address, word(0), word(3), word(1)])
+
+    return nb.void(array, nb.int64), emit
+
+
+prefetch: Callable[[NDArray[Any], int], None] = intrinsic(_prefetch)
+"""In a kernel: start to load a row of an array that is soon needed. Any row number is safe."""

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import flowgraph as fg
-from tests.operators.streams import Feed, Row, disordered, large, moment
+from tests.operators.streams import Feed, Row, disordered, large, moment, table_of
 from tests.support import assert_same, duck, run, tuples
 
 SIGNS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
@@ -103,3 +103,9 @@ async def test_many_batches_in_no_order_agree_with_duckdb(sign, keys):
     tables["b"] = duck("SELECT ts, k, MIN(v) AS v FROM b GROUP BY ALL", tables)
     assert tables["ours"].num_rows == 300_000
     assert duck(f"FROM ours EXCEPT ALL ({sql})", tables).num_rows == 0
+
+
+async def test_the_same_row_wins_a_tie_whichever_columns_are_selected():
+    tables = {"a": table_of([Row(5, "a", 0)]), "b": table_of([Row(1, "y", 1), Row(1, "x", 2)])}
+    flow = await run("SELECT b.v FROM a ASOF JOIN b ON a.ts >= b.ts", tables)
+    assert_same(flow["q1"], [(2,)])

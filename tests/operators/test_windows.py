@@ -38,7 +38,7 @@ def sessions(gap, key="k"):
         f"stream(t, gap => {gap * 1000})",
         f"""(SELECT *, MIN(ts) OVER w AS window_start,
                        MAX(ts) OVER w + INTERVAL {gap} SECOND AS window_end
-             FROM (SELECT *, COUNT(*) FILTER (fresh) OVER (PARTITION BY {key} ORDER BY ts) AS n
+             FROM (SELECT *, SUM((fresh IS TRUE)::INT) OVER (PARTITION BY {key} ORDER BY ts) AS n
                    FROM (SELECT *, ts - LAG(ts) OVER (PARTITION BY {key} ORDER BY ts)
                                    >= INTERVAL {gap} SECOND AS fresh FROM t))
              WINDOW w AS (PARTITION BY {key}, n))""",
@@ -164,7 +164,8 @@ async def test_weights_count_and_later_windows_can_trust_the_watermark(window):
         assert view.count > 10
     number = ", n" * ("rows" in stream)
     theirs = f"""SELECT to_timestamp(floor(epoch(window_start) / 4) * 4), COUNT(*), SUM(v) FROM
-        (SELECT window_start, SUM(v) AS v FROM {batch} GROUP BY window_start, k {number}) GROUP BY 1"""
+        (SELECT window_start, SUM(v) AS v FROM {batch} GROUP BY window_start, k {number})
+        GROUP BY 1"""
     assert_same(view, batch_answer(theirs, feed.accepted * 3))
 
 
@@ -220,4 +221,26 @@ async def test_many_batches_in_no_order_give_the_batch_answer(window, calls, key
     extra = f"FROM ours EXCEPT ALL ({theirs})"
     assert duck(extra, tables).num_rows == 0
     assert tables["ours"].num_rows == duck(theirs, tables).num_rows
+    assert flow.stats().state_rows == 0
+
+
+@pytest.mark.parametrize(
+    ("window", "number"), [(hop(7, 3), ""), (counted(5), ", n")], ids=["hop", "rows"]
+)
+async def test_limit_applies_within_each_window(window, number):
+    stream, batch = window
+    ours = f"SELECT window_start, v FROM {stream} ORDER BY v DESC LIMIT 2"
+    *_, (_, view, feed) = [each async for each in steps(ours, disordered(8), 3)]
+    rank = f"ROW_NUMBER() OVER (PARTITION BY window_start {number} ORDER BY v DESC)"
+    theirs = f"SELECT window_start, v FROM {batch} QUALIFY {rank} <= 2"
+    assert_same(view, batch_answer(theirs, feed.accepted))
+
+
+@pytest.mark.parametrize("window", [hop(4, 2), sessions(2)], ids=["hop", "sessions"])
+async def test_a_sum_that_overflows_leaves_out_only_its_own_group(window):
+    rows = [Row(0, "a", 2**62), Row(1, "a", 2**62), Row(1, "b", 1), Row(9, "a", 2)]
+    flow = await run(f"SELECT k, SUM(v) FROM {window[0]} GROUP BY k", {"t": table_of(rows)})
+    copies = 2 if "slide" in window[0] else 1
+    assert_same(flow["q1"], [("a", 2), ("b", 1)] * copies)
+    assert ["overflows" in each.reason for each in flow.errors.rows()] == [True] * copies
     assert flow.stats().state_rows == 0

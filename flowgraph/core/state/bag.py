@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.kernel import IntGrid, Ints, kernel
+from flowgraph.core.kernel import IntGrid, Ints, kernel, prefetch
 from flowgraph.core.state.keys import KeyTable, SlotColumn
 from flowgraph.core.types import INTEGER
 
@@ -110,6 +110,9 @@ def consolidate(batches: Sequence[Batch]) -> Batch:
 @kernel
 def _change(slots: Ints, groups: Ints, weights: Ints, links: IntGrid, heads: IntGrid) -> Indices:
     for i, slot in enumerate(slots):
+        ahead = min(i + 16, len(slots) - 1)
+        prefetch(links, slots[ahead])
+        prefetch(heads, groups[ahead])
         links[slot, _COUNT] += weights[i]
         if not links[slot, _GROUP]:
             group = groups[i]
@@ -146,6 +149,7 @@ def _members(groups: Ints, links: IntGrid, heads: IntGrid) -> tuple[Indices, Ind
         total += heads[group, _SIZE]
     owners, slots, end = np.empty(total, np.int64), np.empty(total, np.int64), 0
     for owner, group in enumerate(groups):
+        prefetch(links, heads[groups[min(owner + 16, len(groups) - 1)], _FIRST] - 1)
         end += heads[group, _SIZE]
         at, link = end, heads[group, _FIRST]
         while link:  # The chain starts at the newest row; they are given oldest first.

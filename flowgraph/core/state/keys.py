@@ -10,12 +10,14 @@ from numpy.typing import DTypeLike, NDArray
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
-from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutBytes, OutInts, inline, kernel
+from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutBytes, OutInts, inline, kernel, prefetch
 from flowgraph.core.state.encoding import RowCodec, gather_bytes
 from flowgraph.core.types import INTEGER
 
 _FIRST_CAPACITY = 64
 _KEEP_CAPACITY = 8192
+_CACHED_ENTRIES = 2**15
+_AHEAD = 8
 _LOW = 0xFFFFFFFF
 _MIXER = -0x61C8864680B583EB  # The golden ratio in 64 bits.
 _USED, _SPARE, _TEXT_END = range(3)
@@ -36,6 +38,12 @@ class SlotColumn:
             np.full(shape, self.fill, old.dtype) if self.fill else np.zeros(shape, old.dtype)
         )
         self.values[: len(old)] = old
+
+    def reset(self, slots: Indices) -> None:
+        if self.values.ndim == 1 or self.fill or self.values.itemsize != 8:
+            self.values[slots] = self.fill
+        elif self.values.size:  # NumPy is several times slower at this.
+            _zero_rows(slots, self.values.view(np.int64))
 
 
 class KeyTable:
@@ -101,13 +109,15 @@ class KeyTable:
             return
         _remove(slots, self._entries, self._tags.values, self._spare, self._counters)
         for column in self._columns[1:]:
-            column.values[slots] = column.fill
+            column.reset(slots)
 
     def _look_up(self, keys: Batch, insert: bool) -> Indices:
         words, offsets, text = self._codec.encode(keys.columns(), keys.size)
         if insert and len(offsets):
             self._reserve_text(int(offsets[-1] - offsets[0]))
         slots, done = _hash(words, offsets, text), 0
+        if not _guess(words, offsets, text, slots, self._entries, self._words.values, self._text):
+            return slots
         while True:
             stored = self._entries, self._words.values, self._tags.values, self._text, self._spare
             done = _probe(words, offsets, text, slots, done, insert, *stored, self._counters)
@@ -182,6 +192,53 @@ def _hash(words: IntGrid, offsets: Ints, text: Bytes) -> Indices:
 
 
 @kernel
+def _guess(
+    words: IntGrid,
+    offsets: Ints,
+    text: Bytes,
+    slots: OutInts,
+    entries: OutInts,
+    stored: IntGrid,
+    stored_text: OutBytes,
+) -> int:
+    """Turn the hashes in `slots` into the slots of keys that lie at or next to their place, and
+    into ~hash for the others. With no branch on the data, many cache misses overlap.
+
+    Returns how many are left.
+    """
+    width, mask, left = words.shape[0], len(entries) - 1, 0
+    guesses, differ = np.empty(len(slots), np.uint64), np.empty(len(slots), np.int64)
+    for row in range(len(slots)):
+        hashed = slots[row]
+        at, beside = entries[np.uint64(hashed & mask)], entries[np.uint64((hashed + 1) & mask)]
+        entry = at if at >> 32 & _LOW == hashed else beside
+        differ[row] = (entry >> 32 & _LOW ^ hashed) | (entry == 0)
+        guesses[row] = 0 if differ[row] else (entry & _LOW) - 1
+    for word in range(width):
+        for row in range(len(slots)):
+            differ[row] |= stored[guesses[row], word] ^ words[word, row]
+    for row in range(len(offsets) - 1):
+        ours, theirs, unlike = np.uint64(stored[guesses[row], width]), np.uint64(offsets[row]), 0
+        for i in range(np.uint64(0 if differ[row] else offsets[row + 1] - offsets[row])):
+            unlike |= stored_text[ours + i] ^ text[theirs + i]
+        differ[row] |= unlike
+    for row in range(len(slots)):
+        slots[row] = ~slots[row] if differ[row] else np.int64(guesses[row])
+        left += differ[row] != 0
+    return left
+
+
+@inline
+def _likely_slot(entries: Indices, hashed: int) -> int:
+    """A slot near the hash's place that has this hash, or else 0."""
+    found = 0
+    for step in range(3):
+        entry = entries[np.uint64((hashed + step) & (len(entries) - 1))]
+        found = entry & _LOW if entry >> 32 & _LOW == hashed else found
+    return max(found - 1, 0)
+
+
+@kernel
 def _probe(
     words: IntGrid,
     offsets: Ints,
@@ -196,10 +253,18 @@ def _probe(
     spare: OutInts,
     counters: OutInts,
 ) -> int:
-    """Turn the hashes in `slots` into slots, until the table is full. Returns the rows done."""
+    """Turn each ~hash in `slots` into a slot, until the table is full. Returns the rows done."""
     width, mask = words.shape[0], len(entries) - 1
+    far = len(slots) - 3 * _AHEAD if mask > _CACHED_ENTRIES else 0
     for row in range(first, len(slots)):
-        hashed = slots[row]
+        if row < far:  # A look-up misses the cache up to three times, one after another.
+            prefetch(entries, slots[row + 3 * _AHEAD] & mask)
+            prefetch(stored, _likely_slot(entries, slots[row + 2 * _AHEAD]))
+            if len(offsets):
+                prefetch(stored_text, stored[_likely_slot(entries, slots[row + _AHEAD]), width])
+        hashed = ~slots[row]
+        if hashed < 0:
+            continue
         start, size = (offsets[row], offsets[row + 1] - offsets[row]) if len(offsets) else (0, 0)
         at, slot = hashed & mask, -1
         while slot < 0 and entries[np.uint64(at)]:
@@ -233,6 +298,14 @@ def _probe(
 
 
 @kernel
+def _zero_rows(slots: Ints, grid: IntGrid) -> None:
+    for i, slot in enumerate(slots):
+        prefetch(grid, slots[min(i + 2 * _AHEAD, len(slots) - 1)])
+        for cell in range(grid.shape[1]):
+            grid[slot, cell] = 0
+
+
+@kernel
 def _rehash(old: OutInts, entries: OutInts) -> Indices:
     mask = len(entries) - 1
     for entry in old:
@@ -250,7 +323,10 @@ def _remove(
 ) -> None:
     """Later entries of a probe sequence move up into the hole, so there are no tombstones."""
     mask = len(entries) - 1
-    for slot in slots[::-1]:  # Backwards, so that they are handed out again in the order given.
+    for i in range(len(slots) - 1, -1, -1):  # So that they are handed out again in the order given.
+        prefetch(tags, slots[max(0, i - 4 * _AHEAD)])
+        prefetch(entries, tags[slots[max(0, i - 2 * _AHEAD)]] >> 32 & mask)
+        slot = slots[i]
         hole = tags[slot] >> 32 & mask
         while entries[hole] != tags[slot]:
             hole = (hole + 1) & mask

@@ -19,7 +19,8 @@ class Latest:
 
     def of(self, keys: Indices) -> Indices:
         """The slot in `rows` of each key's row, or -1."""
-        return self._places.values.take(keys) - 1
+        places: Indices = self._places.values.take(keys)
+        return places - 1
 
     def point(self, keys: Indices, slots: Indices) -> None:
         """Give each of these distinct keys another row, or -1, and forget the one it had."""

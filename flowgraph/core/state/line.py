@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowgraph.core.arrays import Indices
-from flowgraph.core.kernel import IntGrid, Ints, OutInts, kernel
+from flowgraph.core.kernel import IntGrid, Ints, OutInts, kernel, prefetch
 from flowgraph.core.state.bag import Slots
 
 # A slot's links, and the ends of the line. Each holds a slot + 1, so that 0 means none.
@@ -41,7 +41,8 @@ def _join(slots: Ints, links: IntGrid, ends: OutInts) -> None:
 
 @kernel
 def _leave(slots: Ints, links: IntGrid, ends: OutInts) -> None:
-    for slot in slots:
+    for i, slot in enumerate(slots):
+        prefetch(links, slots[min(i + 16, len(slots) - 1)])
         before, after = links[slot, _BEFORE], links[slot, _AFTER]
         if before:
             links[before - 1, _AFTER] = after

@@ -10,6 +10,15 @@ from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.time import END
 
 
+def _stable_order(times: Indices) -> Indices:
+    """NumPy's stable sort is slow, but for a few sorted runs or 16-bit digits."""
+    offsets, bits = times - times.min(), len(times).bit_length()
+    if int(offsets.max()).bit_length() + bits < 64:
+        packed: Indices = np.sort(offsets << bits | np.arange(len(times)))
+        return packed & (1 << bits) - 1
+    return np.lexsort(offsets.view("<u2").reshape(-1, 4).T)
+
+
 @dataclass(frozen=True, slots=True)
 class _Run:
     rows: Batch
@@ -25,8 +34,7 @@ class _Run:
         rows = Batch.concat([run.rows for run in runs])
         times = np.concatenate([run.times for run in runs])
         if descents := np.count_nonzero(times[1:] < times[:-1]):
-            digits = (times - times.min()).view("<u2").reshape(-1, 4).T  # For a radix sort.
-            order = np.lexsort(digits) if descents > 2048 else times.argsort(kind="stable")
+            order = _stable_order(times) if descents > 8 else times.argsort(kind="stable")
             rows, times = rows.take(order), times[order]
         return _Run.of(rows.compact(), times)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from time import thread_time
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.calling import raising_users_errors
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import BEGINNING, END
@@ -55,10 +56,14 @@ class Driver(Station):
         self.sequencer.finish(step, False)
 
     def _is_slow(self, rows: int) -> bool:
+        if self.operator.calls_python:
+            return True
         costly = rows * self._seconds_a_row > _LONG or self._state_bytes > _LARGE_STATE
         return (rows > _FEW_ROWS and costly) or self.operator.is_slow(rows)
 
     async def _emit(self, outputs: Iterator[Batch | Failure], rows: int, slow: bool) -> None:
+        if self.operator.calls_python:
+            outputs = raising_users_errors(outputs)
         while True:
             made, done = (
                 await in_thread(self._pull, outputs, rows) if slow else self._pull(outputs, rows)

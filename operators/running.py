@@ -3,7 +3,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from flowgraph.core import arrays
-from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.state.deadlines import Deadlines
@@ -55,25 +54,21 @@ class Running(Operator):
         output = self._partitions.extend(rows, groups, self._at_once)
         touched = self._touched.distinct(groups)
         if not self._partitions.needs_all_rows:
-            self._trim(touched, now)
+            self._partitions.trim(touched, now)
             if self._range or self._forgets:
                 fresh = self._scheduled.mark(touched)
                 self._deadlines.add(fresh, np.full_like(fresh, now - 1))
         return output
-
-    def _trim(self, groups: Indices, now: int) -> None:
-        lanes = self._partitions.lanes
-        lanes.keep(groups, self._partitions.frames.first_needed(groups, now), lanes.sizes(groups))
 
     def _expire(self, now: int) -> None:
         """Each partition with rows in range has one deadline, no earlier than they were then."""
         lanes, horizon = self._partitions.lanes, now - self._range
         for groups, _ in list(self._deadlines.release(horizon)):
             if self._range:
-                self._trim(groups, now)
                 last = lanes.places(groups, lanes.sizes(groups) - 1)
                 newest = self._partitions.frames.words_at(last)
                 self._deadlines.add(groups[newest >= horizon], newest[newest >= horizon])
+                self._partitions.trim(groups[(newest >= horizon) | (not self._forgets)], now)
                 groups = groups[newest < horizon]
             self._scheduled.clear(groups)
             if self._forgets:

@@ -8,7 +8,7 @@ from sqlglot import exp
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.expr import Expr, Literal
 from flowgraph.core.specs import Aggregation, Frame
-from flowgraph.core.types import FLOAT, INTEGER, INTERVAL, TIMESTAMP
+from flowgraph.core.types import DATE, FLOAT, INTEGER, INTERVAL, TIMESTAMP
 from flowgraph.functions import cast
 from flowgraph.functions.logic import unified
 from flowgraph.plan.catalog import UserAggregate
@@ -35,6 +35,8 @@ def bind_over(node: exp.Window, scope: "Scope") -> Analysed:
     partition_by, order, spec = _clauses(node, scope)
     partition = [scope.bind(each, _PLACE, Aggregated) for each in partition_by]
     sorted_by = [scope.bind(each.this, _PLACE, Aggregated) for each in order]
+    if spec and spec.text("kind").upper() == "RANGE":
+        sorted_by = [cast(each, TIMESTAMP) if each.type == DATE else each for each in sorted_by]
     frame = _frame(spec, sorted_by, scope) if spec else Frame() if order else _WHOLE
     written, label = Written.of(node.this), output_name(node.this)
     name = function_name(written.function)
@@ -134,8 +136,8 @@ def _frame(spec: exp.Expr, sorted_by: list[Expr], scope: "Scope") -> Frame:
             if 0 <= number < 2**61:
                 return number
         raise PlanError(
-            "RANGE needs one ORDER BY column: a timestamp, with an INTERVAL, or a BIGINT or a "
-            "DOUBLE, with a number of its type that is not negative."
+            "RANGE needs one ORDER BY column: a timestamp or a date, with an INTERVAL, or a BIGINT "
+            "or a DOUBLE, with a number of its type that is not negative."
         )
 
     return Frame(kind == "ROWS", reach("start", "PRECEDING"), reach("end", "FOLLOWING"))

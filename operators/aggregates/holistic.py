@@ -164,8 +164,8 @@ def quantile(
 ) -> pa.Array:
     """`nth` gives each group's values at some places, from 0, of its sorted order."""
     if not between:
-        places = np.maximum(1, counts - np.floor(counts - counts * share)) - 1
-        return nth([places.astype(np.int64)])[0]
+        place = np.maximum(1, counts - np.floor(counts - counts * share)) - 1
+        return nth([place.astype(np.int64)])[0]
     exact = (counts - 1) * share
     places = [np.floor(exact).astype(np.int64), np.ceil(exact).astype(np.int64)]
     ends = nth(places)

@@ -14,6 +14,7 @@ from flowgraph.core.types import FLOAT
 from flowgraph.operators.analytics.lanes import Lanes, Span, Tally
 
 _FAR = 2**61
+_COUNT_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
 
 
 class Frames:
@@ -31,8 +32,9 @@ class Frames:
         self._key = order[0] if order else None
         self._floats = bool(order) and types[order[0].column] == FLOAT
         reaches = [end for f in self._frames if not f.by_rows for end in (f.start, f.stop)]
-        shares = any(each.call.function in ("percent_rank", "cume_dist") for each in analytics)
-        self._peers = Tally(lanes) if shares or 0 in reaches else None
+        ranks = any(each.call.function in _COUNT_PEERS for each in analytics)
+        # A range with a length has one number or time as its order, so the words tell the peers.
+        self._peers = Tally(lanes) if ranks or (0 in reaches and not any(reaches)) else None
         self._words = lanes.column() if revised or any(reaches) else None
 
     def words(self, rows: Batch) -> Indices:
@@ -74,9 +76,10 @@ class Frames:
                 return sizes if after else np.zeros_like(sizes)
             if frame.by_rows:
                 return np.maximum(0, np.minimum(span.numbers + (_rows(reach) + after), sizes))
-            if not reach:
+            if not reach and self._peers:
                 return self.peers(span, after)
-            words = self._moved(self.words_at(span.places), reach)
+            words = self.words_at(span.places)
+            words = self._moved(words, reach) if reach else words
             if not after:
                 return self.find(span.groups, words)
             return np.where(words == GREATEST, sizes, self.find(span.groups, words + 1))
@@ -99,10 +102,7 @@ class Frames:
         return np.maximum(found, 0)
 
     def first_needed(self, groups: Indices, time: int) -> Indices:
-        """The first row that can be read for rows yet to come, none of them before `time`.
-
-        That is the row before the earliest frame, since it holds the totals so far.
-        """
+        """The earliest edge of the frame of any row yet to come, none of them before `time`."""
         found = sizes = self._lanes.sizes(groups)
         for frame in self._frames:
             assert frame.stop is not None
@@ -111,7 +111,7 @@ class Frames:
                 found = np.minimum(found, sizes + _rows(reach))
             elif reach:
                 found = np.minimum(found, self.find(groups, np.full_like(groups, time + reach)))
-        return np.maximum(found - 1, self._lanes.firsts(groups))
+        return found
 
     def _moved(self, words: Indices, reach: int | float) -> Indices:
         """The words of values that much further along. A NULL stays, and no value reaches one."""

@@ -40,6 +40,8 @@ class Function:
 
     def __init__(self, lanes: Lanes, analytic: Analytic) -> None:
         self._lanes, self._call, self._frame = lanes, analytic.call, analytic.frame
+        self.reads_row_before = analytic.frame.start is None
+        """Whether it needs the totals in the row before a frame's edge."""
 
     def append(self, span: Span, args: Batch, counted: Mask) -> None:
         """Take the arguments of new rows. Those that a NULL or a FILTER excludes do not count."""

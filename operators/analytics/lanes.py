@@ -51,6 +51,7 @@ class Lanes:
     """
 
     def __init__(self, groups: Slots) -> None:
+        self._least_room = 1 if isinstance(groups, FixedSlots) else 2  # Saves most lanes a move.
         self.heads = groups.column(np.int64, width=4)
         self._columns: list[SlotColumn] = []
         self._rows = self._end = self._capacity = 0
@@ -110,7 +111,7 @@ class Lanes:
         needs = self.sizes(groups) - self.firsts(groups) + counts
         if not (tight := needs > heads[:, ROOM][groups]).any():
             return
-        moving, rooms = groups[tight], _power_of_two(needs[tight])
+        moving, rooms = groups[tight], _rooms(needs[tight], self._least_room)
         if self._end + rooms.sum() > self._capacity:
             self._lay_out(groups, needs)
         else:
@@ -122,7 +123,7 @@ class Lanes:
         wanted = heads[:, SIZE] - heads[:, FIRST]
         wanted[groups], heads[wanted == 0, ROOM] = needs, 0
         moving = wanted.nonzero()[0]
-        rooms = _power_of_two(wanted[moving])
+        rooms = _rooms(wanted[moving], self._least_room)
         self._end, self._capacity = 0, 3 * int(rooms.sum()) + len(heads)
         self._move(moving, rooms, afresh=True)
 
@@ -205,9 +206,14 @@ class Tally:
         return self._lanes.search(self._totals, groups, totals)
 
 
-def _power_of_two(least: Indices) -> Indices:
-    powers: Indices = 1 << np.frexp(least - 1)[1].astype(np.int64)
-    return powers
+@kernel
+def _rooms(needs: Ints, least: int) -> Indices:
+    """The next powers of two."""
+    rooms = np.full(len(needs), least)
+    for lane, need in enumerate(needs):
+        while rooms[lane] < need:
+            rooms[lane] *= 2
+    return rooms
 
 
 @kernel

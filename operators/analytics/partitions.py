@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.expr import Column, Expr, compute
+from flowgraph.core.kernel import Ints, kernel
 from flowgraph.core.operator import Failure, Output
 from flowgraph.core.order import Sorting, SortKey, total_order
 from flowgraph.core.specs import Aggregation, Analytic
@@ -29,6 +30,7 @@ from flowgraph.operators.analytics.lanes import FixedSlots, Lanes, Span
 from flowgraph.operators.analytics.picks import BY_PLACE, BY_VALUE, Leader, Nth
 
 _SEE_ORDER = (*BY_PLACE, "ntile", "list", "string_agg")
+_DIGIT = 11
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,16 @@ class Clause:
         Partitions(self, FixedSlots(0))
 
     def answer(self, rows: Batch, groups: Indices) -> Output:
-        """For prepared rows that are whole partitions, numbered from 0."""
-        if rows.size:
-            yield from Partitions(self, FixedSlots(int(groups.max()) + 1)).extend(rows, groups)
+        """For prepared rows that are whole partitions, numbered from 0. They go a few at a time."""
+        order, ends = _stable_order(groups), np.bincount(groups).cumsum()
+        first = start = 0
+        while start < rows.size:
+            last = max(first + 1, int(ends.searchsorted(start + BATCH_ROWS // 2, "right")))
+            sizes = np.diff(ends[first:last], prepend=start)
+            piece = rows.take(order[start : ends[last - 1]]).compact()
+            partitions = Partitions(self, FixedSlots(len(sizes)))
+            yield from partitions.extend(piece, np.arange(len(sizes)).repeat(sizes))
+            first, start = last, ends[last - 1]
 
 
 class Partitions:
@@ -95,7 +104,7 @@ class Partitions:
 
         Rows that are `in_order` stay as they are within their partition, and have no peers.
         """
-        order = np.sort(groups << 32 | np.arange(rows.size)) & 0xFFFFFFFF
+        order = _stable_order(groups)
         groups, peer_starts = groups[order], np.ones(rows.size, np.bool_)
         if not in_order:
             sorting = Sorting(rows.take(order), groups).by(self._clause.order)
@@ -114,6 +123,14 @@ class Partitions:
         for function in self._functions:
             function.retract(gone)
         self.lanes.keep(groups, np.zeros_like(sizes), sizes)
+
+    def trim(self, groups: Indices, time: int) -> None:
+        """Forget the rows that no row yet to come can read. None of those is before `time`."""
+        lanes, starts = self.lanes, self.frames.first_needed(groups, time)
+        starts = starts - any(each.reads_row_before for each in self._functions)
+        # The last row stays, to count peers on from and to say how old the partition is.
+        sizes = lanes.sizes(groups)
+        lanes.keep(groups, starts.clip(lanes.firsts(groups), sizes - 1), sizes)
 
     def results(self, span: Span) -> Batch:
         """A column for each function, and one that is not 0 where any of them has failed."""
@@ -175,3 +192,26 @@ def _function(lanes: Lanes, analytic: Analytic, frames: Frames) -> Function:
     from flowgraph.operators.analytics.holistic import Holistic
 
     return Holistic(lanes, analytic)
+
+
+@kernel
+def _stable_order(groups: Ints) -> Indices:
+    """A radix sort, several times faster than NumPy's stable one."""
+    order, greatest, ascending = np.arange(len(groups)), 0, True
+    for group in groups:
+        ascending &= group >= greatest
+        greatest = max(greatest, group)
+    if ascending:
+        return order
+    rows = groups << 32 | order
+    shift, digits = 32, (1 << _DIGIT) - 1
+    while greatest:
+        starts = np.zeros(digits + 2, np.int64)
+        for row in rows:
+            starts[(row >> shift & digits) + 1] += 1
+        starts = starts.cumsum()
+        for row in rows:
+            order[starts[row >> shift & digits]] = row
+            starts[row >> shift & digits] += 1
+        rows, order, shift, greatest = order, rows, shift + _DIGIT, greatest >> _DIGIT
+    return rows & 0xFFFFFFFF

@@ -25,6 +25,7 @@ class Nth(Function):
         self._values, *self._defaults = (Cells(lanes, [arg.type]) for arg in call.args)
         skips = call.function == "nth_present" or call.where is not None
         self._tally = Tally(lanes) if skips else None
+        self.reads_row_before = skips
 
     def append(self, span: Span, args: Batch, counted: Mask) -> None:
         for index, cells in enumerate([self._values, *self._defaults]):

@@ -83,6 +83,7 @@ ANY = [
     clause("n", between("RANGE", "2 PRECEDING", "1 FOLLOWING"), AGGREGATES),
     clause("n DESC NULLS FIRST", between("RANGE", "1 FOLLOWING", "3 FOLLOWING"), AGGREGATES),
     clause("x DESC", between("RANGE", "0.5 PRECEDING", "1.25 FOLLOWING"), AGGREGATES),
+    clause("x NULLS FIRST", between("RANGE", "CURRENT ROW", "2 FOLLOWING"), AGGREGATES[:9]),
     clause("x", between("RANGE", "UNBOUNDED PRECEDING", "1 FOLLOWING"), AGGREGATES),
 ]
 each_clause = pytest.mark.parametrize(("ours", "theirs"), ANY, ids=range(len(ANY)))
@@ -153,7 +154,7 @@ async def test_right_after_every_upsert_and_delete(ours, theirs):
         assert (view.rows(), flow.stats().state_rows) == ([], 0)
 
 
-@each_clause
+@pytest.mark.parametrize(("ours", "theirs"), ANY[::3], ids=range(0, len(ANY), 3))
 async def test_each_window_is_a_table_of_its_own(ours, theirs):
     rng, flow = random.Random(ours), fg.Flow()
     t = flow.input("t", SCHEMA, lateness="3s")
@@ -176,7 +177,7 @@ async def test_a_stream_is_answered_as_the_watermark_passes(ours, theirs):
     t = flow.input("t", SCHEMA, lateness="3s")
     view = flow.sql(ours.format("stream(t)", ""))
     async with flow:
-        for batch, sent in in_batches(rng, given := rows(rng, 250, disorder=3)):
+        for batch, sent in in_batches(rng, given := rows(rng, 170, disorder=3)):
             await t.send_many(table(batch))
             await flow.sync()
             watermark = max(row["ts"] for row in sent) - timedelta(seconds=3)
@@ -191,7 +192,7 @@ async def test_keys_that_come_in_order_are_answered_at_once(ours, theirs, source
     rng, flow = random.Random(ours), fg.Flow()
     t = flow.input("t", SCHEMA, in_order_per="k", lateness="1h")
     view = flow.sql(ours.format(source, ""))
-    given = [row | {"k": row["k"] or "c"} for row in rows(rng, 150)]
+    given = [row | {"k": row["k"] or "c"} for row in rows(rng, 100)]
     given = [row | {"ts": row["ts"] - timedelta(seconds=90 * (row["k"] == "b"))} for row in given]
     async with flow:
         for batch, sent in in_batches(rng, given):

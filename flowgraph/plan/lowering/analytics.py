@@ -17,10 +17,12 @@ def analyse(work: Work) -> None:
     if not find(Analysed, work.exprs):
         return
     work.narrow()
-    # Ranks go last and alone, so that a filter on one can become a top-k.
+    # Functions of one clause share a node, and so agree on the order of equal rows. Other ranks go
+    # last and alone, so that a filter on one can become a top-k.
     alike: dict[object, list[Analysed]] = {}
     for each in sorted(find(Analysed, work.exprs), key=_is_rank):
-        alike.setdefault(each if _is_rank(each) else (each.parts()[1:], each.order), []).append(
+        clause = each.parts()[1:], each.order
+        alike.setdefault(each if _is_rank(each) and clause not in alike else clause, []).append(
             each
         )
     for calls in alike.values():

@@ -25,9 +25,9 @@ Decode = Callable[[Lines, range], list[Any] | None]
 """A row for each of these lines, or None if any line needs a closer look."""
 
 
-def slices(lines: Lines) -> Iterator[range]:
+def slices(lines: Lines, span: range) -> Iterator[range]:
     """Runs of lines that take about a millisecond to decode at once."""
-    return _cut(lines, range(lines.count), _SLICE_BYTES, _SLICE_LINES)
+    return _cut(lines, span, _SLICE_BYTES, _SLICE_LINES)
 
 
 def pieces(lines: Lines, span: range) -> Iterator[range]:

@@ -1,9 +1,9 @@
 """JSON Lines. msgspec decodes well-formed slices at once; any other slice goes line by line."""
 
 import re
-from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from contextlib import aclosing
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -21,7 +21,7 @@ from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import Turns, ahead
 from flowgraph.connectors.tables import require_columns
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch, Deferred
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, Rejection
 from flowgraph.core.declared import columns_of
@@ -29,9 +29,8 @@ from flowgraph.core.errors import PlanError
 from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.types import NULL
 
-BLOCK = 1 << 20
-CHUNK_ROWS = 12_288
-"""Few enough that making a column of them, or freeing them, does not hold the loop."""
+BLOCK = 4 << 20
+_LEARNING_CHUNKS = 6
 MOST_COLUMNS = 2_000
 
 _Decoded = tuple[list[Any], Sequence[int], list[Rejection]]
@@ -43,6 +42,8 @@ class JsonDecoder(Decoder):
         self._spec, self._where = spec, options.where
         self._speller = Speller(options, decimals=False)
         self._encoding = encoding_option(options)
+        self._used: set[int] = set()
+        self._chunks_made = 0
 
     def inspect(self, parts: Sequence[Part]) -> pa.Schema:
         survey, timezone = ValueSurvey(self._speller.strays), self._speller.timezone
@@ -68,22 +69,45 @@ class JsonDecoder(Decoder):
         return self._reader.schema
 
     async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
+        """Columns are made while a slice's rows are still in the processor's cache."""
         turns = Turns()
         async with aclosing(ahead(self._lines(part))) as blocks:
             async for lines in blocks:
-                rows: list[Any] = []
-                places: list[Sequence[int]] = []
                 rejected = list(lines.rejected)
-                for more, their_lines, bad in self._decoded(lines):
-                    if len(rows) + len(more) > CHUNK_ROWS:
-                        yield self._chunk(lines, rows, places, rejected)
-                        rows, places, rejected = [], [], []
-                    rows += more
-                    places.append(their_lines)
-                    rejected += bad
-                    await turns.share()
-                if rows or rejected:
-                    yield self._chunk(lines, rows, places, rejected)
+                for start in range(0, lines.count or bool(rejected), BATCH_ROWS):
+                    span = range(start, min(start + BATCH_ROWS, lines.count))
+                    wanted, made, places = self._wanted(), [], []
+                    for rows, their_lines, bad in self._decoded(lines, span):
+                        made.append(self._reader.to_batch(rows).select(wanted).compact())
+                        places.append(their_lines)
+                        rejected += bad
+                        await turns.share()
+                    batch = self._batch(lines, span, wanted, made)
+                    yield Chunk(batch, _locator(lines, places), rejected, progress=lines.progress)
+                    rejected = []
+
+    def _wanted(self) -> list[int]:
+        """At first all columns, and then those that the flow has been seen to read."""
+        self._chunks_made += 1
+        learning = self._chunks_made <= _LEARNING_CHUNKS
+        return list(range(len(self._reader.schema))) if learning else sorted(self._used)
+
+    def _batch(self, lines: Lines, span: range, wanted: list[int], made: list[Batch]) -> Batch:
+        if not made:
+            return Batch.empty(self._reader.schema.types)
+        ready = Batch.concat(made)
+
+        @cache
+        def again() -> Batch:
+            parts = (self._reader.to_batch(rows) for rows, *_ in self._decoded(lines, span))
+            return Batch.concat([each.compact() for each in parts])
+
+        def column(index: int) -> pa.Array:
+            self._used.add(index)
+            return ready.column(wanted.index(index)) if index in wanted else again().column(index)
+
+        width = len(self._reader.schema)
+        return Batch([Deferred(partial(column, index)) for index in range(width)], ready.size)
 
     def _lines(self, part: Part, *, sample: bool = False) -> Generator[Lines, None, None]:
         head = next(as_utf8(part.blocks(4096, sample=True), self._encoding), (b"", 0))[0].lstrip()
@@ -93,9 +117,9 @@ class JsonDecoder(Decoder):
             return one_value_a_line(part.name, blocks, array=array)
         return split_lines(part.name, as_utf8(part.blocks(BLOCK, sample=sample), self._encoding))
 
-    def _decoded(self, lines: Lines) -> Iterator[_Decoded]:
+    def _decoded(self, lines: Lines, within: range) -> Iterator[_Decoded]:
         """About a millisecond's work at a time."""
-        for whole in slices(lines):
+        for whole in slices(lines, within):
             if (rows := self._decode(lines, whole)) is not None:
                 yield rows, whole, []
                 continue
@@ -112,16 +136,10 @@ class JsonDecoder(Decoder):
         rejected = [lines.reject(line, bad[line]) for line in sorted(bad)]
         return checked, [line for line in places if line not in bad], rejected
 
-    def _chunk(
-        self,
-        lines: Lines,
-        rows: list[Any],
-        places: list[Sequence[int]],
-        rejected: list[Rejection],
-    ) -> Chunk:
-        flat = cache(lambda: [*chain.from_iterable(places)])
-        batch = self._reader.to_batch(rows)  # Only the columns that are used are ever made.
-        return Chunk(batch, lambda i: lines.locate(flat()[i]), rejected, progress=lines.progress)
+
+def _locator(lines: Lines, places: list[Sequence[int]]) -> Callable[[int], tuple[str, Any]]:
+    flat = cache(lambda: [*chain.from_iterable(places)])
+    return lambda row: lines.locate(flat()[row])
 
 
 def _require_any(reader: RowReader, keys: list[str], where: str) -> None:
@@ -144,7 +162,9 @@ def _survey_all(survey: ValueSurvey, blocks: Iterator[Lines], where: str) -> Non
     def fits(lines: Lines, span: range) -> bool:
         return bool(types) and decoder_for(types)(lines, span) is not None
 
-    for lines, whole in ((each, span) for each in blocks for span in slices(each)):
+    for lines, whole in (
+        (each, span) for each in blocks for span in slices(each, range(each.count))
+    ):
         data = np.frombuffer(lines.view(whole), np.uint8)
         marks = tuple(np.count_nonzero(data == mark) / len(whole) for mark in b'".e')
         if fits(lines, whole[-1:] if marks in fitting else whole):

@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER
+from flowgraph.core.types import BOOLEAN, INTEGER
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+_WORDS, _FLOATS, _DAYS = np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.int32)
 
 
 def values(array: pa.Array) -> NDArray[Any]:
@@ -17,17 +19,19 @@ def values(array: pa.Array) -> NDArray[Any]:
 
     Times and intervals come as int64 microseconds, dates as int32 days.
     """
-    type_ = array.type
-    if type_ == BOOLEAN:
+    kind = type(array)
+    if kind is pa.BooleanArray:
         return _bits(array, 1)
-    return buffer(array, np.float64 if type_ == FLOAT else np.int32 if type_ == DATE else np.int64)
+    return buffer(
+        array, _FLOATS if kind is pa.DoubleArray else _DAYS if kind is pa.Date32Array else _WORDS
+    )
 
 
 def buffer(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> NDArray[Any]:
     """The array's second buffer: its values or, with `extra=1`, its offsets."""
     if not len(array):
         return np.zeros(extra, dtype)
-    start = array.offset * np.dtype(dtype).itemsize
+    start = (offset := array.offset) and offset * np.dtype(dtype).itemsize
     return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, start)
 
 

@@ -5,12 +5,15 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 
-BATCH_ROWS = 65_536
+BATCH_ROWS = 131_072
 """The most rows that a source or an operator should put in one batch."""
+_NARROW = {pa.Int64Array, pa.DoubleArray, pa.TimestampArray, pa.BooleanArray, pa.NullArray}
+_TAKE = pc.get_function("array_take")
 
 
 class Deferred:
@@ -28,18 +31,33 @@ class Deferred:
         return self.array
 
 
+class _Rows:
+    """The rows that several columns take."""
+
+    __slots__ = ("_arrow", "numbers")
+
+    def __init__(self, numbers: Indices) -> None:
+        self.numbers = numbers
+        self._arrow: pa.Array | None = None
+
+    def of(self, array: pa.Array) -> pa.Array:
+        if self._arrow is None:
+            self._arrow = arrays.column(self.numbers)
+        return _TAKE.call([array, self._arrow])
+
+
 class _Taken:
     """Some rows of another column, gathered when first read."""
 
     __slots__ = ("array", "rows", "whole")
 
-    def __init__(self, whole: "Column", rows: Indices) -> None:
+    def __init__(self, whole: "Column", rows: _Rows) -> None:
         self.whole, self.rows = whole, rows
         self.array: pa.Array | None = None
 
     def get(self) -> pa.Array:
         if self.array is None:
-            self.array = _read(self.whole).take(arrays.column(self.rows))
+            self.array = self.rows.of(_read(self.whole))
         return self.array
 
 
@@ -99,8 +117,12 @@ class Batch:
     @property
     def nbytes(self) -> int:
         """About how much memory the rows take. It reads no column that has not been read."""
-        made = (each if isinstance(each, pa.Array) else each.array for each in self._columns)
-        return sum(8 * self.size if each is None else _bytes_of(each) for each in made)
+        total = 0
+        for column in self._columns:
+            array = column if isinstance(column, pa.Array) else column.array
+            # `nbytes` is exact for a slice but slow, and most columns need only their width.
+            total += 8 * self.size if array is None or type(array) in _NARROW else array.nbytes
+        return total
 
     @property
     def is_compact(self) -> bool:
@@ -128,15 +150,15 @@ class Batch:
         return Batch(self._columns, self.size, weights)
 
     def take(self, rows: Indices) -> "Batch":
-        composed: dict[int, Indices] = {}
+        own, composed = _Rows(rows), dict[_Rows, _Rows]()
         columns: list[Column] = []
         for column in self._columns:
-            if isinstance(column, _Taken) and column.array is None:
-                if id(column.rows) not in composed:
-                    composed[id(column.rows)] = column.rows[rows]
-                columns.append(_Taken(column.whole, composed[id(column.rows)]))
+            if type(column) is _Taken and column.array is None:
+                if column.rows not in composed:
+                    composed[column.rows] = _Rows(column.rows.numbers.take(rows))
+                columns.append(_Taken(column.whole, composed[column.rows]))
             else:
-                columns.append(_Taken(column, rows))
+                columns.append(_Taken(column, own))
         return Batch(columns, len(rows), None if self.weights is None else self.weights[rows])
 
     def filter(self, keep: Mask) -> "Batch":
@@ -172,9 +194,3 @@ class Batch:
     def row(self, index: int) -> list[Any]:
         """One row as Python values, for a message."""
         return [column[0].as_py() for column in self.slice(index, index + 1).columns()]
-
-
-def _bytes_of(array: pa.Array) -> int:
-    # `nbytes` is exact for a slice but slow, and most columns need no more than their width.
-    fixed = array.type.num_buffers == 2 and not array.type.num_fields
-    return int(8 * len(array) if fixed else array.nbytes)

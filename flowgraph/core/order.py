@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
@@ -45,8 +46,8 @@ def to_words(column: pa.Array) -> Indices:
     """
     type_ = column.type
     if type_ == FLOAT:
-        floats = arrays.values(column)
-        return _flip_floats(np.where(floats == floats, floats + 0.0, np.nan).view(np.int64))
+        words = float_words(arrays.values(column))
+        return words if words.min(initial=0) >= 0 else _flip_floats(words)
     if is_word(type_):
         return arrays.values(column).astype(np.int64, copy=False)
     if pa.types.is_nested(type_) or type_ == NULL:
@@ -56,6 +57,14 @@ def to_words(column: pa.Array) -> Indices:
     coded = pc.dictionary_encode(column, null_encoding="encode")
     ranks = arrays.buffer(pc.rank(coded.dictionary), np.int64)
     return ranks.take(arrays.buffer(coded.indices, np.int32))
+
+
+def float_words(floats: NDArray[np.float64]) -> Indices:
+    """Their bits, but the same for every zero and for every NaN, which SQL holds equal."""
+    floats = floats + 0.0
+    if np.isnan(floats.max(initial=0)):
+        floats[np.isnan(floats)] = np.nan
+    return floats.view(np.int64)
 
 
 def from_words(words: Indices, type_: pa.DataType, valid: Mask) -> pa.Array:

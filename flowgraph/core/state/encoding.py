@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
-from flowgraph.core.kernel import Bytes, Ints, kernel
+from flowgraph.core.kernel import Bytes, Ints, kernel, prefetch
+from flowgraph.core.order import float_words
 from flowgraph.core.types import BOOLEAN, BYTES, DATE, FLOAT, NULL, TEXT
 
 _NO_OFFSETS, _NO_BYTES = np.zeros(0, np.int64), np.zeros(0, np.uint8)
@@ -45,9 +46,8 @@ class RowCodec:
             if self._flag_words + index in self.text_words:
                 texts.append(_to_bytes(column))
                 word[:] = np.diff(arrays.buffer(texts[-1], np.int32, extra=1))
-            elif column.type == FLOAT:  # Every zero and every NaN is one key, as in SQL.
-                floats = arrays.values(column)
-                word[:] = np.where(floats == floats, floats + 0.0, np.nan).view(np.int64)
+            elif column.type == FLOAT:
+                word[:] = float_words(arrays.values(column))
             elif column.type != NULL:
                 word[:] = arrays.values(column)
             if (valid := arrays.validity(column)) is not None:
@@ -152,6 +152,7 @@ def gather_bytes(starts: Ints, sizes: Ints, text: Bytes) -> tuple[Indices, NDArr
         offsets[i + 1] = offsets[i] + sizes[i]
     data = np.empty(offsets[len(starts)], np.uint8)
     for i in range(len(starts)):
+        prefetch(text, starts[min(i + 16, len(starts) - 1)])
         for j in range(sizes[i]):
             data[offsets[i] + j] = text[starts[i] + j]
     return offsets, data

@@ -11,7 +11,7 @@ from flowgraph.core.specs import Aggregation, Analytic, Cut
 from flowgraph.core.types import INTEGER, TIMESTAMP
 from flowgraph.core.windows import Hopping, RowCount, Sessions, Tumbling
 from flowgraph.plan.node import Node, listed
-from flowgraph.plan.rowwise import time_columns
+from flowgraph.plan.rowwise import Project, time_columns
 
 ALL_ROWS = GREATEST // 8
 """The limit of an ORDER BY that has none."""
@@ -91,7 +91,18 @@ class Top(Node):
 
     @cached_property
     def times(self) -> tuple[int, ...]:
-        return self.inputs[0].times if self.window and self.window.size > 1 else self.settled
+        if not self.window or self.window.size == 1:
+            return self.settled
+        if not isinstance(source := self.inputs[0], Project):
+            return (self.time,)
+        # A row waits by this time alone: another of its times may be passed meanwhile.
+        time = source.exprs[self.time]
+        own = time, self.window.start(time), self.window.end(time)
+        return tuple(at for expr in own for at, each in enumerate(source.exprs) if each == expr)
+
+    @property
+    def aligned_to(self) -> Tumbling | None:
+        return self.window
 
     @cached_property
     def settled(self) -> tuple[int, ...]:
@@ -196,6 +207,10 @@ class Over(Node):
     @cached_property
     def times(self) -> tuple[int, ...]:
         return (self.time,) if self.grows else ()
+
+    @property
+    def aligned_to(self) -> Tumbling | None:
+        return self.window
 
     @cached_property
     def settled(self) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from typing import ClassVar
 import pyarrow as pa
 
 from flowgraph.core.expr import Column
+from flowgraph.core.windows import Tumbling
 from flowgraph.plan.origin import Origin
 
 
@@ -36,6 +37,11 @@ class Node:
     def settled(self) -> tuple[int, ...]:
         """Those of `times` whose rows of one value all come in the step that passes that value."""
         return ()
+
+    @property
+    def aligned_to(self) -> Tumbling | None:
+        """The windows at whose starts its watermark stops, so that it holds for those too."""
+        return None
 
     @cached_property
     def in_order_per(self) -> tuple[int, ...]:

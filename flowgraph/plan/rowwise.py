@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from flowgraph.core.expr import Call, Column, Expr
 from flowgraph.core.time import format_duration
+from flowgraph.core.windows import Tumbling
 from flowgraph.plan.node import Node, listed
 from flowgraph.plan.origin import Origin
 
@@ -70,6 +71,10 @@ class Filter(Node):
     conditions: tuple[Expr, ...]
     kind = "filter"
 
+    @property
+    def aligned_to(self) -> Tumbling | None:
+        return self.inputs[0].aligned_to
+
     @cached_property
     def settled(self) -> tuple[int, ...]:
         return self.inputs[0].settled
@@ -95,7 +100,12 @@ class Project(Node):
 
     @cached_property
     def times(self) -> tuple[int, ...]:
-        return time_columns(self.exprs, self.inputs[0].times)
+        source = self.inputs[0]
+        times, window = time_columns(self.exprs, source.times), source.aligned_to
+        if not window or window.size == 1:
+            return times
+        start = window.start(source.columns[source.times[0]])
+        return *times, *(at for at, each in enumerate(self.exprs) if each == start)
 
     @cached_property
     def settled(self) -> tuple[int, ...]:

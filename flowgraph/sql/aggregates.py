@@ -91,7 +91,7 @@ class Written:
         given = (node.args.get(key) for key in node.arg_types)
         waiting = [each for arg in given for each in (arg if isinstance(arg, list) else [arg])]
         for each in waiting:
-            while isinstance(each, exp.Order | exp.IgnoreNulls) and not _is_any_value(each):
+            while isinstance(each, exp.Order | exp.IgnoreNulls):
                 written.ignore_nulls |= isinstance(each, exp.IgnoreNulls)
                 written.order, each = each.expressions or written.order, each.this
             if isinstance(each, exp.Distinct):
@@ -103,11 +103,6 @@ class Written:
         if within and function_name(node).startswith(("percentile", "mode")):
             written.args.insert(0, within[0].this)
         return written
-
-
-def _is_any_value(node: exp.Expr) -> bool:
-    """sqlglot wraps this call in an IGNORE NULLS that nobody wrote."""
-    return isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue)
 
 
 def sort_keys(order: Sequence[exp.Expr], first: int = 0) -> tuple[SortKey, ...]:
@@ -223,7 +218,8 @@ def _ordered(
     order = sort_keys(written.order, 1)
     if not by and scope.time is not None and made.function in ("first", "any_value"):
         by, order = [scope.time], (SortKey(1),)
-    if written.distinct and any(cast(each, made.args[0].type) != made.args[0] for each in by):
+    lists_once = written.distinct and made.function in ("list", "string_agg")
+    if lists_once and any(cast(each, made.args[0].type) != made.args[0] for each in by):
         raise PlanError(f"With DISTINCT, {name} can be ordered only by its own argument.")
     if name == "last":
         order = tuple(

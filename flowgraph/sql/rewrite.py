@@ -30,7 +30,7 @@ _PARSED_CALLS = {
     *("CAST", "TRY_CAST", "EXTRACT", "TRIM", "SUBSTRING", "POSITION", "STRUCT_PACK"),
     *("EXCLUDE", "RENAME", "GROUP", "MATERIALIZED", "COLUMNS", "BY", "NAME", "ZONE", "SETS"),
     *("LEADING", "TRAILING", "BOTH", "REPEATABLE"),
-}
+} - {"ANY_VALUE"}  # sqlglot would give it an IGNORE NULLS, and move that to the call around it.
 _KEYWORD_CALLS = {"LEFT", "RIGHT", "REPLACE", "DATE", "XOR", "FORMAT", "RANGE", "STREAM", "SESSION"}
 _WINDOW_ARGUMENTS = {
     "TUMBLE": ("DATA", "TIMECOL", "SIZE"),

@@ -31,7 +31,9 @@ def _coarse(sql):
 def aggregate(draft, scope, over=""):
     functions = _ARGUMENTS if over else _ARGUMENTS | _BY_ORDER
     name = draft.pick([*_OFTEN, *functions])
-    value = expression(draft, scope, some_type(draft, scope, functions[name]), 1)
+    # DuckDB cannot order a DISTINCT aggregate by a subquery.
+    among = Scope(scope.values) if name in ("list", "string_agg") else scope
+    value = expression(draft, among, some_type(draft, scope, functions[name]), 1)
     test = condition(draft, Scope(scope.values)) if draft.chance(0.15) else None
     rest = f" FILTER (WHERE {test})" * bool(test) + over
     distinct = "DISTINCT " * draft.chance(0.15)

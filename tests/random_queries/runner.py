@@ -18,6 +18,7 @@ from tests.support import T0, assert_same, tuples
 
 _END = 2 * 10**18
 _PATIENCE = 120
+_SETTINGS = {"threads": 1, "memory_limit": "1GB", "autoinstall_known_extensions": False}
 _UNSUPPORTED = "With outer joins, a subquery cannot be used in ON"
 
 
@@ -69,7 +70,7 @@ class Oracle:
     """DuckDB, with the rows that have been accepted so far."""
 
     def __init__(self):
-        self._duck = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+        self._duck = duckdb.connect(config=_SETTINGS)
         self._duck.execute("SET TimeZone = 'UTC'; PRAGMA disable_optimizer")
 
     def load(self, table, rows, watermark):

@@ -21,9 +21,9 @@ class Select:
         # Without a window, only filters and projections keep an event time.
         free = bool(source.clock if self.window else not timed)
         self.groups = self.kind == "sessions" or draft.chance((0.4 + 0.3 * single) * free)
+        self.distinct = draft.chance(0.12 * free)
         free = free and self.kind != "sessions"
         self.analyses = draft.chance(0.17 * free)
-        self.distinct = draft.chance(0.12 * free)
         self.limits = draft.chance(0.2 * free)
         self.waits = self.groups or self.analyses or self.distinct or self.limits
         if self.kind in ("hopping", "rows") and not self.waits and free:
@@ -138,7 +138,8 @@ def _outputs(draft, query, types):
     if not (query.waits or types or query.single) and draft.chance(0.06):
         outputs.append(Value(f"unnest({expression(draft, Scope(scope.values), 'list')})", "int"))
     if query.timed:
-        by_start = query.waits and not query.groups and query.kind in ("hopping", "rows")
+        by_start = query.waits and not query.groups and query.kind != "instant"
+        by_start = by_start and not (query.kind == "tumbling" and draft.chance(0.5))
         outputs.insert(0, query.edge("window_start") if by_start else query.time)
     return outputs
 
@@ -168,8 +169,8 @@ def _finish(draft, query, items, columns):
             order or query.limits or "ON (" in head
         )
         return head + listed(items) + body + tail + cut, bool(order)
-    if not (query.distinct or query.limits):
-        return head + listed(items) + body, False
+    if query.kind == "sessions" or not (query.distinct or query.limits):
+        return either(head, "SELECT ") + listed(items) + body, False
     more = [f"{query.source.alias}.w"]
     more += [f"{each} AS o{place}" for place, each in enumerate(keys) if each.sql not in columns]
     order = [

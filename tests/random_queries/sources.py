@@ -146,7 +146,8 @@ def _window(draft):
     if kind in ("instant", "rows"):
         return Window(kind, 1 if kind == "instant" else draft.pick([2, 1, 3, 7]))
     size = draft.pick([2, 1, 3, 4, 7]) * SECOND
-    return Window(kind, size, draft.pick([1, 2, 3]) * SECOND if kind == "hopping" else size)
+    slides = [each * SECOND for each in (1, 2, 3) if each * SECOND != size]
+    return Window(kind, size, draft.pick(slides) if kind == "hopping" else size)
 
 
 @part
@@ -220,6 +221,8 @@ def _join_streams(draft, left, timed):
         right_done = f"epoch_us({b}) - ({low}) < {left.clock}"
         waits = f"({b} IS NOT NULL OR {left_done}) AND ({a} IS NOT NULL OR {right_done})"
         shown = {"SEMI": "true", "ANTI": left_done}.get(kind, waits)
+        if left.window.kind == "hopping" and kind in ("RIGHT", "FULL"):
+            shown = f"{UNKNOWN_CLOCK} > 0"  # The left clock is that of its open windows.
         joined = replace(
             _joined(left, kind, right, [band, *tests]), clock=UNKNOWN_CLOCK, shown=[shown]
         )

@@ -102,7 +102,8 @@ def _within_windows(
             places[window_time(timing.edges[1])] = last
     places |= dict.fromkeys([*timing.stamps, timing.edges[0]], start) | {timing.edges[1]: end}
     kept = tuple(places[each] for each in timing.keys)
-    window = INSTANT if isinstance(window, Hopping) else window
+    if isinstance(window, Hopping):
+        window, kept = INSTANT, (*kept, end)
     work.node = node
     work.timing = Timing(window, start, (start, end), (start,), timing.scoped, kept, closed=True)
     return places

@@ -108,7 +108,9 @@ def _unnest(work: Work) -> None:
 
 def _distinct(work: Work) -> None:
     if stream := work.stream:
-        if isinstance(stream.window, Sessions) and not stream.closed:
+        if isinstance(stream.window, Sessions):
+            if stream.closed:
+                return  # Each session is a table of one row.
             raise PlanError("Sessions need GROUP BY their key, rather than DISTINCT.")
         work.timing = replace(stream, stamps=())
     work.clauses["keys"] = work.clauses["outputs"]

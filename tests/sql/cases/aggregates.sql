@@ -49,3 +49,5 @@ SELECT k FROM t GROUP BY k, ok
 SELECT n, count(*), max(total) FROM (SELECT v, count(*) AS n, sum(x) AS total FROM t GROUP BY v) GROUP BY n
 -- case: any_value does not make the call around it skip nulls
 SELECT k, lag(any_value(v ORDER BY id)) OVER (ORDER BY k), first_value(any_value(nullif(k, 1))) OVER (ORDER BY k) FROM t GROUP BY k
+-- case: any_value with a filter, and over a frame
+SELECT k, any_value(k) FILTER (WHERE ok), any_value(DISTINCT k), any_value(max(v)) OVER (PARTITION BY k) FROM t GROUP BY k

@@ -92,3 +92,7 @@ SELECT k, count(*) FROM stream(t, gap => 1000) GROUP BY k LIMIT 1
 -- case: crossings with no regions
 SELECT * FROM crossings(t, u, key => k)
 -- refused: u is not a set of regions
+-- case: after a window's limit, the other stream's time is no event time
+SELECT count(*) FROM stream((
+    SELECT u.ts FROM stream(t, 5000) JOIN stream(u) ON u.ts BETWEEN t.ts - INTERVAL 2 SECOND AND t.ts LIMIT 3), 1000)
+-- refused: has no event time

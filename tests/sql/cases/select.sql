@@ -79,3 +79,5 @@ SELECT * FROM unnest([1, 2, 2])
 SELECT p.a, q.p.b FROM (SELECT {'a': k, 'b': s} AS p FROM t) AS q
 -- case: replace after a bracket is a function
 SELECT DISTINCT ON (id) replace(s, 'a', 'b') FROM t
+-- case: calls with one window see equal rows in one order
+SELECT k, row_number() OVER w, count(*) OVER (w ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) FROM t WINDOW w AS (ORDER BY k)

@@ -142,3 +142,19 @@ WHERE place <= 2
 -- batch:
 SELECT time_bucket(INTERVAL 8 SECOND, ts) AS b, b + INTERVAL 8 SECOND, k, count(*) AS n, row_number() OVER (PARTITION BY b ORDER BY n DESC, k) AS place
 FROM t GROUP BY b, k QUALIFY place <= 2
+-- case: distinct keeps the end of a hopping window
+SELECT DISTINCT window_end, count(*) FROM stream(t, 8000, slide => 4000) GROUP BY k
+-- batch:
+SELECT DISTINCT b + INTERVAL 8 SECOND, count(*) FROM t JOIN range(TIMESTAMP '2023-12-31 23:59:00', TIMESTAMP '2024-01-01 00:01:00', INTERVAL 4 SECOND) r(b)
+ON ts >= b AND ts < b + INTERVAL 8 SECOND GROUP BY b, k
+-- case: each session is distinct by itself
+SELECT DISTINCT count(*) > 0 FROM stream(t, gap => INTERVAL 1 HOUR) GROUP BY k
+-- batch: SELECT count(*) > 0 FROM t GROUP BY k
+-- case: the start of a window's top rows is an event time
+SELECT window_start, sum(id) FROM stream((SELECT window_start, id FROM stream(t, 2000) ORDER BY id LIMIT 1), 8000)
+-- batch:
+SELECT time_bucket(INTERVAL 8 SECOND, b), sum(id) FROM (SELECT time_bucket(INTERVAL 2 SECOND, ts) AS b, min(id) AS id FROM t GROUP BY b) GROUP BY 1
+-- case: the start of a window's ranked rows is an event time
+SELECT window_start, sum(n) FROM stream((SELECT window_start, rank() OVER (ORDER BY v) AS n FROM stream(t, 2000)), 8000)
+-- batch:
+SELECT time_bucket(INTERVAL 8 SECOND, ts), sum(n) FROM (SELECT ts, rank() OVER (PARTITION BY time_bucket(INTERVAL 2 SECOND, ts) ORDER BY v) AS n FROM t) GROUP BY 1

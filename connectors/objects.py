@@ -161,6 +161,11 @@ class AsyncRows(Source):
 
     def __init__(self, rows: AsyncIterable[Any], reader: RowReader, *, finite: bool) -> None:
         self._rows, self._reader, self.schema, self.finite = rows, reader, reader.schema, finite
+        self._puller: asyncio.Task[None] | None = None
+
+    def stop(self) -> None:
+        if self._puller:
+            self._puller.cancel()
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         waiting: list[Any] = []
@@ -181,7 +186,7 @@ class AsyncRows(Source):
                 if inspect.isasyncgen(rows):
                     await rows.aclose()
 
-        puller, start = asyncio.create_task(pull()), 0
+        self._puller, start = (puller := asyncio.create_task(pull())), 0
         puller.add_done_callback(lambda _: news.set())
         try:
             while waiting or not puller.done():
@@ -193,7 +198,8 @@ class AsyncRows(Source):
                 room.set()
                 yield _chunk(self._reader, rows, start)
                 start += len(rows)
-            puller.result()
+            if not puller.cancelled():
+                puller.result()
         finally:
             await cancel(puller)
 

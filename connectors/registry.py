@@ -104,6 +104,9 @@ class _SmallChunks(Source):
         self.schema, self.finite, self.notes = whole.schema, whole.finite, whole.notes
         self._whole, self._rows = whole, rows
 
+    def stop(self) -> None:
+        self._whole.stop()
+
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         async with aclosing(self._whole.read(time)) as chunks:
             floor = BEGINNING

@@ -1,7 +1,8 @@
 """Arrow tables and streams as sources."""
 
 from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -17,6 +18,9 @@ from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.types import TIMESTAMP
+
+_ROWS_LOCATED = 64
+"""Rows are turned into Python values this many at a time, as rejections come in runs."""
 
 
 def require_columns(reader: RowReader, found: Sequence[str], where: str) -> None:
@@ -57,13 +61,21 @@ def arrow_chunk(
     floor: int = BEGINNING,
     progress: float | None = None,
 ) -> Chunk:
+    @lru_cache(1)
+    def contents(first: int, count: int) -> list[dict[str, Any]]:
+        batch, bad = conform(data.slice(first, count), plain := canonical_schema(data.schema))
+        with suppress(ValueError, OverflowError):
+            if not bad:
+                return RowWriter(plain).dicts(batch)
+        if count > 1:
+            rows = range(first, min(first + count, data.num_rows))
+            return [content for row in rows for content in contents(row, 1)]
+        # It holds a value that no column type can.
+        return [{name: str(data.column(name)[first : first + 1]) for name in data.schema.names}]
+
     def locate(row: int) -> tuple[str, Any]:
-        batch, _ = conform(data.slice(row, 1), plain := canonical_schema(data.schema))
-        try:
-            [content] = RowWriter(plain).dicts(batch)
-        except (ValueError, OverflowError):  # It holds a value that no column type can.
-            content = {name: str(data.column(name)[row : row + 1]) for name in data.schema.names}
-        return f"{prefix}row {start + row + 1}", content
+        place = row % _ROWS_LOCATED
+        return f"{prefix}row {start + row + 1}", contents(row - place, _ROWS_LOCATED)[place]
 
     return chunk_of(*fitted, locate, floor=floor, progress=progress)
 

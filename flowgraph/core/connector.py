@@ -75,6 +75,9 @@ class Source:
         """
         raise NotImplementedError
 
+    def stop(self) -> None:
+        """A live source is to take nothing more. It is read on until it has to wait."""
+
 
 class Sink:
     """A place for the rows of a view. Calls come in order, and never overlap."""

@@ -120,10 +120,8 @@ class Intake:
         """What `admit` does with a row that is known to have a time and, if tracked, a place."""
         if self.clock and not (clock := self.clock.of("")).admit(time):
             raise LateRowError(clock.why_late(time, clock.time))
-        if self._keys is not None:
-            if time < (newest := self._keys.newest(key)):
-                raise LateRowError(self._out_of_order([key], time, newest))
-            self._keys.move(key, time)
+        if self._keys is not None and (newest := self._keys.move(key, time)) > time:
+            raise LateRowError(self._out_of_order([key], time, newest))
 
     def advance(self, to: int) -> None:
         """With no lateness, only rows that come after this call and lie before `to` are late."""
@@ -162,7 +160,7 @@ class Intake:
         keys = sieve.batch.select(self.origin.in_order_per)
         met = clocks.move_all(keys, times)
         sieve.keep(
-            times == met,
+            None if met is times else times == met,
             LateRowError,
             lambda row: self._out_of_order(keys.row(row), int(times[row]), int(met[row])),
         )

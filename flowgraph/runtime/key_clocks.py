@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import Ints, OutInts, kernel
 from flowgraph.core.state.encoding import RowCodec
 from flowgraph.core.time import BEGINNING, END
@@ -29,27 +29,44 @@ class KeyClocks:
     def __init__(self) -> None:
         self._slots = _Slots()
         self._times = np.full(_FIRST_SWEEP, BEGINNING)
-        self._sweep_at = _FIRST_SWEEP
+        self._sweep_at, self._latest = _FIRST_SWEEP, BEGINNING
+        self._unfiled: list[Batch] = []
+        self._unfiled_rows = 0
 
-    def __len__(self) -> int:
-        return len(self._slots)
-
-    def newest(self, key: Hashable) -> int:
-        slot = self._slots.get(key)
-        return BEGINNING if slot is None else int(self._times[slot])
-
-    def move(self, key: Hashable, time: int) -> None:
-        slot = self._slots[key]
-        self._grow()
-        self._times[slot] = time
+    def move(self, key: Hashable, time: int) -> int:
+        """The newest time of the key, this one included."""
+        if self._unfiled:
+            self._file()
+        if (slot := self._slots[key]) == len(self._times):
+            self._grow()
+        if time < (newest := self._times.item(slot)):
+            return int(newest)
+        self._times[slot], self._latest = time, max(time, self._latest)
+        return time
 
     def move_all(self, keys: Batch, times: Indices) -> Indices:
-        """The newest time of each row's key, that row included."""
-        columns = keys.columns()
-        if len(columns) > 1 or columns[0].type not in (INTEGER, TEXT):
-            columns = [RowCodec([each.type for each in columns]).pack(columns, keys.size)]
-        coded = pc.dictionary_encode(columns[0], null_encoding="encode")
-        slots = self._place(_python(coded.dictionary))[arrays.buffer(coded.indices, np.int32)]
+        """The same for each row. Rows that are in order overall are filed later, many at once."""
+        if times[0] >= self._latest and (times[1:] >= times[:-1]).all():
+            self._unfiled.append(keys.beside([arrays.column(times)]).weighted(None).compact())
+            self._latest, self._unfiled_rows = int(times[-1]), self._unfiled_rows + keys.size + 64
+            if self._unfiled_rows >= BATCH_ROWS // 2:
+                self._file()
+            return times
+        if self._unfiled:
+            self._file()
+        self._latest = max(self._latest, int(times.max()))
+        return self._meet(keys.columns(), times)
+
+    def _file(self) -> None:
+        *keys, times = Batch.concat(self._unfiled).columns()
+        self._unfiled, self._unfiled_rows = [], 0
+        self._meet(keys, arrays.values(times))
+
+    def _meet(self, keys: list[pa.Array], times: Indices) -> Indices:
+        if len(keys) > 1 or keys[0].type not in (INTEGER, TEXT):
+            keys = [RowCodec([each.type for each in keys]).pack(keys, len(times))]
+        coded = pc.dictionary_encode(keys[0], null_encoding="encode")
+        slots = self._place(_python(coded.dictionary)).take(arrays.buffer(coded.indices, np.int32))
         return _running_max(slots, times, self._times)
 
     def forget_before(self, watermark: int) -> None:

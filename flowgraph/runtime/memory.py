@@ -34,10 +34,15 @@ class Budget:
         if self._limit is not None and self.total > self._limit:
             most, largest = max(self._held.values())
             raise MemoryLimitError(
-                f"The flow's state has outgrown its budget of {self._limit / 2**20:,.0f} MB; "
-                f"{most / 2**20:,.0f} MB are in {largest}. If a source is roughly in time order, "
-                "give it a lateness, so that windows can close; or raise the budget with memory=."
+                f"The flow's state has outgrown its budget of {_shown(self._limit)}; "
+                f"{_shown(most)} are in {largest}. If a source is roughly in time order, "
+                "give it a lateness, so that windows can close; or raise the budget, with "
+                "Flow(memory=...) or --memory."
             )
+
+
+def _shown(nbytes: int) -> str:
+    return f"{nbytes / 2**20:,.0f} MB" if nbytes >= 2**20 else f"{nbytes:,} bytes"
 
 
 def _machine_memory() -> int:

@@ -5,7 +5,7 @@ from time import perf_counter
 
 import anyio
 
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk, Source
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
@@ -36,8 +36,10 @@ class Pump:
     def stop(self) -> None:
         """A live source gives what it has at hand, and ends."""
         self._stopping = not self._source.finite
-        if self._stopping and self._reading:
-            self._reading.cancel()
+        if self._stopping:
+            self._source.stop()
+            if self._reading:
+                self._reading.cancel()
 
     async def run(self, pacer: Pacer) -> None:
         origin = self.feed.origin
@@ -57,19 +59,20 @@ class Pump:
                 await chunks.aclose()
 
     async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
-        clock, last = self.feed.intake.clock, False
-        while not last:
-            chunk, last = None, self._stopping
+        clock, since_stop = self.feed.intake.clock, 0
+        while since_stop < BATCH_ROWS:  # A live source that never has to wait must end too.
+            chunk = None
             if self._source.finite:
                 chunk = await anext(chunks, None)
             else:
                 with anyio.CancelScope() as self._reading:
-                    if last:
+                    if self._stopping:
                         self._reading.cancel()
                     chunk = await anext(chunks, None)
                 self._reading = None
             if chunk is None:
                 return
+            since_stop += self._stopping and max(1, chunk.batch.size)
             async with self._stepping:
                 await pacer.take_turn()
                 batch = await self._admit(chunk)

@@ -320,3 +320,18 @@ async def test_a_sum_that_overflows_is_an_error_and_not_a_wrong_number():
     flow = await run("SELECT k, sum(n) FROM t GROUP BY k", {"t": table})
     assert_same(flow["q1"], [(2, 5)])
     assert "overflows" in flow.errors.rows()[0].reason
+
+
+@pytest.mark.parametrize("batch_size", [None, 100])
+async def test_no_row_that_was_taken_from_a_live_source_is_lost_at_the_end(batch_size):
+    flow, taken = fg.Flow(), itertools.count()
+
+    async def rows():
+        while True:
+            yield {"n": next(taken)}
+
+    flow.source("numbers", rows(), {"n": int}, batch_size=batch_size)
+    view = flow.sql("SELECT count(*) AS n FROM numbers")
+    async with flow:
+        await eventually(lambda: view.rows()[0].n > 20_000)
+    assert view.rows()[0].n == next(taken)

@@ -258,10 +258,10 @@ def _probe(
     far = len(slots) - 3 * _AHEAD if mask > _CACHED_ENTRIES else 0
     for row in range(first, len(slots)):
         if row < far:  # A look-up misses the cache up to three times, one after another.
-            prefetch(entries, slots[row + 3 * _AHEAD] & mask)
-            prefetch(stored, _likely_slot(entries, slots[row + 2 * _AHEAD]))
+            prefetch(entries, ~slots[row + 3 * _AHEAD] & mask)
+            prefetch(stored, _likely_slot(entries, ~slots[row + 2 * _AHEAD]))
             if len(offsets):
-                prefetch(stored_text, stored[_likely_slot(entries, slots[row + _AHEAD]), width])
+                prefetch(stored_text, stored[_likely_slot(entries, ~slots[row + _AHEAD]), width])
         hashed = ~slots[row]
         if hashed < 0:
             continue

@@ -1,10 +1,10 @@
 """The steps of a chain. Each relational one is a SELECT, which the SQL front end plans."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from sqlglot import TokenType as T
 from sqlglot import exp
 
 from flowgraph.api.expression import Name, Order, Sql, Text, Value, joined, ordering, quoted
@@ -14,6 +14,9 @@ from flowgraph.plan.graph import Query, check_time
 from flowgraph.plan.node import Node
 from flowgraph.sql.parse import Script
 from flowgraph.sql.statements import SqlView
+from flowgraph.sql.tokens import outermost, tokenize
+
+_MOST_SPELLED_OUT = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +26,14 @@ class Step:
     inputs: tuple["Step | str", ...]
 
     def __call__(self, catalog: Catalog) -> Query:
-        return plan(self, catalog)[self]
+        return plan(self, catalog, {})
 
     def make(self, catalog: Catalog, inputs: Sequence[Query]) -> Query:
         raise NotImplementedError
 
 
-def plan(last: Step, catalog: Catalog) -> dict[Step | str, Query]:
+def plan(last: Step | str, catalog: Catalog, planned: dict[Step | str, Query]) -> Query:
     """Each step up to the last is planned once, however many others read it."""
-    planned: dict[Step | str, Query] = {}
     waiting: list[Step | str] = [last]
     while waiting:
         if isinstance(step := waiting.pop(), str):
@@ -40,7 +42,7 @@ def plan(last: Step, catalog: Catalog) -> dict[Step | str, Query]:
             waiting += [step, *missing]
         elif step not in planned:
             planned[step] = step.make(catalog, [planned[each] for each in step.inputs])
-    return planned
+    return planned[last]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,8 @@ class Select(Step):
     qualify: Sql = ()
     distinct: bool = False
     order: tuple[Order, ...] = ()
+    order_is_lost: bool = False
+    """Whether an earlier step sorted the rows by something that is no longer a column."""
     limit: int | None = None
     offset: int = 0
 
@@ -176,18 +180,28 @@ class _Writer:
         if len(script.statements) > 1:
             raise PlanError("An expression cannot hold a second statement. Remove it.")
         [query] = script.statements
+        few = len(self.values) <= _MOST_SPELLED_OUT  # Each replacement takes time for all.
+        plain = {name for name, value in self.values.items() if few and _is_plain(value)}
         for node in list(query.walk()):
             if isinstance(node, exp.Identifier) and node.name in self._names:
                 node.set("quoted", False)  # Else a name that is mistyped could pass for text.
-            elif isinstance(node, exp.Placeholder) and _is_plain(self.values.get(node.name, ())):
+            elif isinstance(node, exp.Placeholder) and node.name in plain:
                 node.replace(exp.convert(self.values[node.name]))
         return query
 
 
 def _is_plain(value: object) -> bool:
-    if type(value) in (int, float):
-        return isinstance(value, int | float) and abs(value) < 2**62 and math.copysign(1, value) > 0
+    if isinstance(value, int | float) and type(value) in (int, float):
+        return abs(value) < 2**62 and repr(value) != "-0.0"
     return type(value) in (str, bool, type(None))
+
+
+def require_one(method: str, sql: Sql, columns: Sequence[str]) -> None:
+    """For where a list in one string would be misread."""
+    if isinstance(text := sql[0], Text) and len(sql) == 1 and not column_named(sql, columns):
+        commas = (each for _, each in outermost(tokenize(text.text)) if each.token_type == T.COMMA)
+        if any(commas):
+            raise PlanError(f"{method}: {text.text!r:.80} is several expressions. Give each apart.")
 
 
 def column_named(sql: Sql, columns: Sequence[str]) -> str | None:

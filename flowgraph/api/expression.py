@@ -70,7 +70,7 @@ class Expression:
 
     def __init__(self, *sql: "str | Name | Value | Text", name: str | None = None) -> None:
         self._sql: Sql = sql
-        self._name = name
+        self._name, self._operator = name, ""
 
     def __repr__(self) -> str:
         return "".join(
@@ -89,7 +89,11 @@ class Expression:
         )
 
     def _with(self, operator: str, other: object) -> "Expression":
-        return Expression("(", *self._sql, f" {operator} ", *lit(other)._sql, ")")
+        # A long run of one operator would otherwise pass the limit on nested brackets.
+        own = self._sql[1:-1] if operator == self._operator in ("AND", "OR") else self._sql
+        result = Expression("(", *own, f" {operator} ", *lit(other)._sql, ")")
+        result._operator = operator
+        return result
 
     def __eq__(self, other: object) -> "Expression":  # type: ignore[override]
         return self.is_null() if other is None else self._with("=", other)

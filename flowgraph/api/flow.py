@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import TracebackType
@@ -75,8 +75,9 @@ class Flow:
         """The rows that a source or an input did not accept."""
         self.errors = self._report("errors", reports.ERRORS)
         """The rows that a view left out, since one of its expressions failed on them."""
-        self._captured: set[str] = set()
+        self._captured: Container[str] = ()
         """The views whose sinks a test has taken the place of."""
+        self._before_start: Callable[[], None] = lambda: None
         if rig := on_new_flow.get():
             rig(self)
 
@@ -313,6 +314,7 @@ class Flow:
         return Graph(self._catalog.views, inputs)
 
     def _job(self) -> Job:
+        self._before_start()
         graph = self._graph()
         origins = {each.scan.origin for each in self._catalog.declarations}
         self._stats = {origin.name: SourceStats() for origin in origins}

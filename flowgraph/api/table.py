@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from flowgraph.api import user_code
+from flowgraph.api.chain import Chain, Item
 from flowgraph.api.clauses import Named, NodeStep, Select
+from flowgraph.api.combining import Combining
 from flowgraph.api.expression import several
-from flowgraph.api.relational import Item, Relational
+from flowgraph.api.relational import Relational
 from flowgraph.api.result import Readable
 from flowgraph.api.subscription import Subscription
 from flowgraph.core.batch import Batch
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 MOST_CONCURRENT = 10_000
 
 
-class Table(Relational, Readable):
+class Table(Relational, Combining, Readable):
     """A source, an input, a view, or a chain of methods on one. Each method gives a new table.
 
     A chain computes nothing until it becomes a view: by `view`, a sink, a read or a subscription.
@@ -183,7 +185,7 @@ class Table(Relational, Readable):
         return self._python("apply", code, node, *map(self._other, others))
 
     def _python(
-        self, method: str, code: UserCode, node: Callable[..., Node], *others: Relational
+        self, method: str, code: UserCode, node: Callable[..., Node], *others: Chain
     ) -> "Table":
         row_maker(code, self.schema)  # Refuses now a class that the rows do not fit.
         over = self._over()

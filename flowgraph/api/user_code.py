@@ -4,12 +4,14 @@ import inspect
 from collections import abc
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
 from flowgraph.core.calling import UserCode, annotations, name_of
+from flowgraph.core.declared import columns_of
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.process import Process
 from flowgraph.core.rows import schema_of
@@ -83,6 +85,7 @@ def of_process(
     kind, name = type(sample), name_of(sample)
     if kind.on_row is Process.on_row:
         raise PlanError(f"process: {name} needs a method on_row(self, row).")
+    methods: dict[Callable[..., Any], str]
     methods = {sample.on_row: "row", sample.on_timer: "name", sample.on_end: ""}
     for method, parameter in methods.items():
         check_kind("process", method)
@@ -113,7 +116,9 @@ def _giving(method: str, code: UserCode, schema: object, result: Any, source: Qu
         # The class may declare an epoch number, which has become a timestamp at the source.
         at = columns.get_field_index(rows.schema.names[rows.times[0]])
         if at >= 0 and columns.types[at] != TIMESTAMP:
-            gives = columns.set(at, columns.field(at).with_type(TIMESTAMP))
+            hints = get_type_hints(gives, include_extras=True)
+            gives = {each.name: hints[each.attribute] for each in columns_of(gives)}
+            gives[columns.names[at]] = datetime
     return replace(code, gives=gives)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from flowgraph.core.time import Duration, parse_duration, to_datetime, to_micros
 
@@ -26,6 +26,13 @@ class Process:
     """
 
     _seat: Seat
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name in ("_seat", "key", "now"):
+                raise AttributeError("A process has no key, time or timers until its first on_row.")
+            return object.__getattribute__(self, name)
 
     def on_row(self, row: Any) -> Iterable[Any] | None:
         raise NotImplementedError(f"{type(self).__name__} needs a method on_row(self, row).")

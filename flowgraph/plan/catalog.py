@@ -102,6 +102,8 @@ class Catalog:
         self._planned: dict[str, Query | None] = {}
         self.functions: dict[str, Callable[..., Expr] | UserAggregate] = {}
         self.queries_made = 0
+        self.drafts: dict[Any, Query] = {}
+        """The planned steps of chains that are being written. No copy has them."""
         self.stand_ins: dict[str, Callable[[Declaration], Declaration]] = {}
         """What a test reads in the place of a source."""
 
@@ -111,6 +113,7 @@ class Catalog:
     def copy(self) -> Self:
         twin = type(self)()
         vars(twin).update(vars(self), _entries=dict(self._entries), _planned=dict(self._planned))
+        twin.drafts = {}
         return twin
 
     @property

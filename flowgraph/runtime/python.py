@@ -1,7 +1,7 @@
 """Running the nodes that hold a user's Python."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 import anyio
@@ -63,7 +63,7 @@ class AsyncDriver(Driver):
     operator: Map
 
     def __init__(
-        self, *arguments: Any, concurrency: int, own: Callable[..., Awaitable[None]]
+        self, *arguments: Any, concurrency: int, own: Callable[..., Coroutine[Any, Any, None]]
     ) -> None:
         """`own` runs a task as one of the flow's."""
         super().__init__(*arguments)

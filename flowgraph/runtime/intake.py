@@ -80,7 +80,7 @@ class Intake:
         if origin.in_order_per:
             from flowgraph.runtime import key_clocks
 
-            self._keys = key_clocks.KeyClocks()
+            self._keys = key_clocks.KeyClocks([origin.schema.types[i] for i in origin.in_order_per])
         self._needs_time = not origin.primary_key and bool(
             origin.time_is_named or ordered or self.clock or origin.in_order_per
         )
@@ -160,7 +160,7 @@ class Intake:
         keys = sieve.batch.select(self.origin.in_order_per)
         met = clocks.move_all(keys, times)
         sieve.keep(
-            None if met is times else times == met,
+            times == met,
             LateRowError,
             lambda row: self._out_of_order(keys.row(row), int(times[row]), int(met[row])),
         )

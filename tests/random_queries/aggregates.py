@@ -42,7 +42,9 @@ def aggregate(draft, scope, over=""):
     if name in _BY_ORDER:
         return _by_order(draft, Scope(scope.values), name, value, distinct, test)
     share = f", {draft.pick([0.5, 0, 0.25, 0.3, 0.9, 1])}" * name.startswith("quantile")
-    sql = f"{name}({distinct}{value}{share}){rest}"
+    # Between two decimals, ours is a DOUBLE.
+    widened = batch("::DOUBLE") * (name in ("median", "quantile_cont") and value.type == "decimal")
+    sql = f"{name}({distinct}{value}{widened}{share}){rest}"
     if name in ("count", "count_if") or (name, value.type) == ("sum", "int"):
         return Value(sql + batch("::BIGINT"), "int")
     if name == "median" and value.type == "date":

@@ -120,7 +120,7 @@ def _analyse(draft, query):
         calls = analytics(draft, scope, query.window and query.window_columns)
     query.scope = Scope([*calls, *calls, *scope.values], scope.tables, scope.shared)
     query.calls = calls
-    if draft.chance(0.45):
+    if draft.chance(0.45) or query.has_types:
         test = f"{calls[0]} IS NOT NULL"
         if calls[0].type == "int":
             test = f"{calls[0]} {draft.pick(['<=', '=', '<', '<=', '>'])} {draft.pick([1, 2, 3])}"
@@ -165,9 +165,7 @@ def _finish(draft, query, items, columns):
     if not query.window:
         if sorts and not query.distinct and sortable and draft.chance(0.15):
             head += f"DISTINCT ON ({draft.pick(sortable)}) "
-        tail = either(tail, f" ORDER BY {listed(order + names)}") * bool(
-            order or query.limits or "ON (" in head
-        )
+        tail = either(tail, f" ORDER BY {listed(order + names)}" * bool(sorts))
         return head + listed(items) + body + tail + cut, bool(order)
     if query.kind == "sessions" or not (query.distinct or query.limits):
         return either(head, "SELECT ") + listed(items) + body, False

@@ -63,14 +63,7 @@ def _on(draft, left, right, tables=()):
     tests = []
     for _ in range(draft.pick([1, 1, 1, 1, 2, 0])):
         if left and (others := Scope(right).of((ours := key(draft, Scope(left))).type)):
-            signs = [
-                "=",
-                "=",
-                "=",
-                "=",
-                "IS NOT DISTINCT FROM",
-                *SIGNS[: 2 * (ours.type != "list")],
-            ]
+            signs = ["="] * 4 + ["IS NOT DISTINCT FROM"] + SIGNS[:2] * (ours.type != "list")
             tests.append(f"({ours} {draft.pick(signs)} {draft.pick(others)})")
     if draft.chance(0.35):
         tests.append(condition(draft, Scope([*left, *right], tables, [*left, *right])))
@@ -114,14 +107,8 @@ def tables(draft, relation, readable):
 def _join(draft, left, right, readable):
     ours = draft.pick(Scope(left.values).of("time", "int", "float") or [None])
     theirs = Scope(right.values).of(ours and ours.type)
-    how = draft.weighted(
-        {
-            "on": 10,
-            "cross": 1,
-            "as of": 2 * bool(theirs),
-            "band": 4 * bool(left.clock and right.clock),
-        }
-    )
+    timed = bool(left.clock and right.clock)
+    how = draft.weighted({"on": 10, "cross": 1, "as of": 2 * bool(theirs), "band": 4 * timed})
     if how == "cross":
         return Source(f"{left.sql} CROSS JOIN {right.sql}", left.values + right.values)
     if how == "as of":
@@ -209,12 +196,12 @@ def _join_streams(draft, left, timed):
     tests = _on(draft, *(Scope(each.values).without("time").values for each in (left, right)))
     if how == "window":
         same = batch(f"{left.alias}.w = {right.alias}.w AND ") + "true"
-        joined, clock = (
-            _joined(left, kind, right, [same, *tests]),
-            f"least({left.clock}, {right.clock})",
-        )
+        joined = _joined(left, kind, right, [same, *tests])
+        clock = f"least({left.clock}, {right.clock})"
         ends = [f"{each.alias}.w1" for each in (left, right)[: 1 + (kind in ("RIGHT", "FULL"))]]
         joined = replace(joined, clock=clock, shown=[f"coalesce({listed(ends)}) <= {clock}"])
+        if left.window.kind == "tumbling":
+            joined = replace(joined, clock=left.window.clock_after(clock))
     else:
         band, low, high = _band(draft, left, right)
         left_done = f"epoch_us({a}) + {high} < {right.clock}"

@@ -133,11 +133,11 @@ def _cut(work: Work, block: Block, alone: bool) -> None:
     order = _order(block, work.clauses.get("order", ()), list(node.columns))
     if "distinct" in work.clauses:
         _top(work, "DISTINCT ON", work.clauses.pop("distinct"), Cut((), order, 1))
+    if limited or sorts:
+        rows = ALL_ROWS if block.limit is None else max(1, block.limit)
+        _top(work, "LIMIT", (), Cut((), order, min(ALL_ROWS, block.offset + rows), block.offset))
     if block.limit == 0:
         work.node = filtered(work.node, [literal(False)])
-    elif limited or sorts:
-        last = ALL_ROWS if block.limit is None else min(ALL_ROWS, block.offset + block.limit)
-        _top(work, "LIMIT", (), Cut((), order, last, block.offset))
     if sorts:
         del work.clauses["order"]
 

@@ -158,3 +158,6 @@ SELECT time_bucket(INTERVAL 8 SECOND, b), sum(id) FROM (SELECT time_bucket(INTER
 SELECT window_start, sum(n) FROM stream((SELECT window_start, rank() OVER (ORDER BY v) AS n FROM stream(t, 2000)), 8000)
 -- batch:
 SELECT time_bucket(INTERVAL 8 SECOND, ts), sum(n) FROM (SELECT ts, rank() OVER (PARTITION BY time_bucket(INTERVAL 2 SECOND, ts) ORDER BY v) AS n FROM t) GROUP BY 1
+-- case: a limit of nothing keeps the event time
+SELECT count(*) FROM stream((SELECT window_start FROM stream(t, 2000) LIMIT 0), 8000)
+-- batch: SELECT 1 WHERE false

@@ -1,16 +1,15 @@
 """Arrow tables and streams as sources."""
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowgraph.connectors.pacing import Turns, ahead
-from flowgraph.core import arrays
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import canonical_schema, conform, fold
 from flowgraph.core.connector import Chunk, Source, chunk_of
@@ -99,7 +98,7 @@ class ArrowSource(Source):
                     yield chunk
             return
         turns, earliest = Turns(), []
-        pieces = self._data.to_batches(BATCH_ROWS)
+        pieces = list(_pieces(self._data))
         for piece in pieces:
             earliest.append(self._earliest(piece, time))
             await turns.share()
@@ -114,12 +113,14 @@ class ArrowSource(Source):
                     yield chunk
 
     def _chunks(
-        self, pieces: Iterable[pa.RecordBatch], floors: Sequence[int] = (), total: int = 0
+        self,
+        pieces: Iterable[pa.RecordBatch | pa.Table],
+        floors: Sequence[int] = (),
+        total: int = 0,
     ) -> Generator[Chunk, None, None]:
         start = 0
         for number, piece in enumerate(pieces, 1):
-            for offset in range(0, piece.num_rows, BATCH_ROWS):
-                data = piece.slice(offset, BATCH_ROWS)
+            for data in batches_of(piece):
                 data = data.rename_columns(self._names) if self._renamed else data
                 stop = start + data.num_rows
                 floor = floors[number] if floors else BEGINNING
@@ -127,12 +128,27 @@ class ArrowSource(Source):
                 yield arrow_chunk(data, fitted, "", start, floor, stop / total if total else None)
                 start = stop
 
-    def _earliest(self, piece: pa.RecordBatch, time: str | None) -> int:
+    def _earliest(self, piece: pa.Table, time: str | None) -> int:
         if time not in self._names or piece.schema.field(self._names.index(time)).type != TIMESTAMP:
             return BEGINNING
-        times = piece.column(self._names.index(time))
-        valid = arrays.validity(times)
-        least = np.min(
-            arrays.values(times), initial=END - 1, where=True if valid is None else valid
-        )
-        return max(int(least), BEGINNING)
+        least = pc.min(piece.column(self._names.index(time))).value
+        return END - 1 if least is None else min(max(least, BEGINNING), END - 1)
+
+
+def batches_of(data: pa.Table | pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Large batches are cut without a copy, and small ones are joined."""
+    for piece in _pieces(pa.table(data)):
+        yield from piece.combine_chunks().to_batches()
+
+
+def _pieces(table: pa.Table) -> Iterator[pa.Table]:
+    small: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in table.to_batches(BATCH_ROWS):
+        if small and max(rows, batch.num_rows) >= BATCH_ROWS // 4:
+            yield pa.Table.from_batches(small)
+            small, rows = [], 0
+        small.append(batch)
+        rows += batch.num_rows
+    if small:
+        yield pa.Table.from_batches(small)

@@ -201,3 +201,14 @@ async def test_a_changing_view_is_written_as_its_final_table_or_as_changes(tmp_p
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(fg.PlanError, match=message):
         fg.Flow().input("events", Event, **options)
+
+
+async def test_a_table_of_many_small_batches_flows_in_few_steps():
+    table = pa.table({"ts": [at(each) for each in range(50_000)]})
+    flow = fg.Flow()
+    flow.source("t", pa.Table.from_batches(table.to_batches(10)))
+    view = flow.sql("SELECT ts, count(*) FROM stream(t, INTERVAL '100' SECOND)")
+    changes = flow.sql("FROM t").subscribe()
+    await flow.run()
+    assert len([each async for each in changes]) == 2
+    assert_same(view, [(at(each), 100) for each in range(0, 50_000, 100)])

@@ -105,7 +105,8 @@ class Project(Node):
         if not window or window.size == 1:
             return times
         start = window.start(source.columns[source.times[0]])
-        return *times, *(at for at, each in enumerate(self.exprs) if each == start)
+        starts = (at for at, each in enumerate(self.exprs) if each == start)
+        return tuple(dict.fromkeys([*places_of(self.exprs, source.times), *starts, *times]))
 
     @cached_property
     def settled(self) -> tuple[int, ...]:

@@ -139,7 +139,9 @@ def _outputs(draft, query, types):
         outputs.append(Value(f"unnest({expression(draft, Scope(scope.values), 'list')})", "int"))
     if query.timed:
         by_start = query.waits and not query.groups and query.kind != "instant"
-        by_start = by_start and not (query.kind == "tumbling" and draft.chance(0.5))
+        if query.kind == "tumbling":  # The rows' own time comes first, wherever it is selected.
+            shown = set(Scope(outputs).of("time")) - {query.edge("window_end")}
+            by_start = by_start and not shown and draft.chance(0.7)
         outputs.insert(0, query.edge("window_start") if by_start else query.time)
     return outputs
 

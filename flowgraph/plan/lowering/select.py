@@ -68,7 +68,8 @@ def lower(block: Block, domain: Node | None = None, alone: bool = False) -> Work
 
 
 def _compares_rows(block: Block) -> bool:
-    return bool("distinct" in block.clauses or block.order or block.limit or block.offset)
+    limited = block.limit is not None or block.offset > 0
+    return bool("distinct" in block.clauses or block.order or limited)
 
 
 def _from_where(block: Block, domain: Node | None) -> Work:

@@ -161,3 +161,6 @@ SELECT time_bucket(INTERVAL 8 SECOND, ts), sum(n) FROM (SELECT ts, rank() OVER (
 -- case: a limit of nothing keeps the event time
 SELECT count(*) FROM stream((SELECT window_start FROM stream(t, 2000) LIMIT 0), 8000)
 -- batch: SELECT 1 WHERE false
+-- case: a limit of nothing on hopping windows
+SELECT id FROM stream(t, 4000, slide => 2000) LIMIT 0
+-- batch: SELECT 1 WHERE false

@@ -91,6 +91,8 @@ class Top(Node):
 
     @cached_property
     def times(self) -> tuple[int, ...]:
+        if self.window and self.window.size == 1 and self.time in self.inputs[0].settled:
+            return tuple(dict.fromkeys([self.time, *self.inputs[0].times]))  # No row waits here.
         if not self.window or self.window.size == 1:
             return self.settled
         if not isinstance(source := self.inputs[0], Project):

@@ -122,7 +122,7 @@ class Variance(Accumulator):
         (a, a_low), (b, b_low) = _product(count, squares), _product(total, total)
         with np.errstate(all="ignore"):
             spread = (a - b) + (a_low - b_low) + (count * squares_low - 2 * total * total_low)
-            spread[spread < a * 2.0**-100] = 0.0
+            spread[(spread < a * 2.0**-100) | (count == 1)] = 0.0
             variance = spread / count / (count - self._sample)
         return arrays.column(
             np.sqrt(variance) if self._root else variance, FLOAT, count > self._sample

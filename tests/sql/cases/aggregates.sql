@@ -51,3 +51,5 @@ SELECT n, count(*), max(total) FROM (SELECT v, count(*) AS n, sum(x) AS total FR
 SELECT k, lag(any_value(v ORDER BY id)) OVER (ORDER BY k), first_value(any_value(nullif(k, 1))) OVER (ORDER BY k) FROM t GROUP BY k
 -- case: any_value with a filter, and over a frame
 SELECT k, any_value(k) FILTER (WHERE ok), any_value(DISTINCT k), any_value(max(v)) OVER (PARTITION BY k) FROM t GROUP BY k
+-- case: one value has no spread, even if it is infinite
+SELECT id, var_pop(x / 0), stddev_pop(x / 0), variance(x / 0) FROM t GROUP BY id

@@ -164,3 +164,6 @@ SELECT count(*) FROM stream((SELECT window_start FROM stream(t, 2000) LIMIT 0), 
 -- case: a limit of nothing on hopping windows
 SELECT id FROM stream(t, 4000, slide => 2000) LIMIT 0
 -- batch: SELECT 1 WHERE false
+-- case: distinct times with a limit are still an event time
+SELECT count(*) FROM stream((SELECT DISTINCT ts FROM stream(t, 4000) LIMIT 1), 8000)
+-- batch: SELECT count(DISTINCT time_bucket(INTERVAL 4 SECOND, ts)) FROM t GROUP BY time_bucket(INTERVAL 8 SECOND, ts)

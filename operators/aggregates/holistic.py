@@ -104,6 +104,8 @@ class Quantile(Sorted):
         self._type, self._share, self._between = type_, share, between
         self._may_order = revised and is_word(type_)
         self._ordered: dict[int, _OrderedWords] = {}
+        self._tally = _Tally()
+        self.state = (self.bag, self._tally)
         self._is_ordered, self._counts = slots.column(np.bool_), slots.column(np.int64)
 
     def add(self, slots: Indices, rows: Batch) -> None:
@@ -125,7 +127,7 @@ class Quantile(Sorted):
     def clear(self, slots: Indices) -> None:
         super().clear(slots)
         for slot in slots[self._is_ordered.values[slots]].tolist():
-            del self._ordered[slot]
+            self._tally.words -= len(self._ordered.pop(slot))
 
     def _nth(self, slots: Indices, wanted: Sequence[Indices], valid: Mask) -> list[pa.Array]:
         owners, rows = self._sorted(slots)
@@ -152,6 +154,7 @@ class Quantile(Sorted):
             self.bag.remove(members)
 
     def _add_ordered(self, slots: Indices, rows: Batch) -> None:
+        self._tally.words += int(rows.counts().sum())
         order = slots.argsort()
         slots, words, counts = slots[order], to_words(rows.column(0))[order], rows.counts()[order]
         edges = [0, *((slots[1:] != slots[:-1]).nonzero()[0] + 1).tolist(), len(slots)]
@@ -176,11 +179,27 @@ def quantile(
     return arrays.column(values, ends[0].type, counts > 0)
 
 
+class _Tally:
+    """The size of all ordered groups, kept so that the memory budget need not visit each."""
+
+    words = 0
+
+    def __len__(self) -> int:
+        return self.words
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * self.words
+
+
 class _OrderedWords:
     """A multiset of integers: a sorted array, and two short ones of what came and went since."""
 
     def __init__(self) -> None:
         self._base = self._added = self._removed = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._base) + len(self._added) - len(self._removed)
 
     def add(self, words: Indices, counts: Indices) -> None:
         self._added = np.sort(np.append(self._added, words.repeat(np.maximum(counts, 0))))

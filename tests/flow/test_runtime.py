@@ -302,6 +302,19 @@ async def test_state_past_the_budget_fails_with_a_message():
         await flow.run()
 
 
+async def test_the_values_of_a_large_median_count_as_state_until_they_go():
+    flow, rows = fg.Flow(), pa.table({"n": np.arange(5000), "k": np.zeros(5000, np.int64)})
+    numbers = flow.input("numbers", rows.schema, primary_key="n")
+    flow.sql("SELECT k, median(n) FROM numbers WHERE k = 0 GROUP BY k")
+    async with flow:
+        await numbers.send_many(rows)
+        await flow.sync()
+        held = flow.stats().state_rows
+        await numbers.send_many(rows.set_column(1, "k", [np.ones(5000, np.int64)]))
+        await flow.sync()
+        assert held - flow.stats().state_rows == 5000 + 1  # The values, and their group.
+
+
 async def test_a_failing_row_leaves_only_its_view_and_those_that_read_it():
     flow = await run(
         """CREATE VIEW parsed AS SELECT text::BIGINT AS n FROM t;

@@ -26,6 +26,13 @@ def main() -> int:
         default=list(CONTESTANTS),
         help=f"{', '.join(CONTESTANTS)} (default: all)",
     )
+    parser.add_argument(
+        "--cases",
+        metavar="PATTERN,...",
+        type=lambda patterns: patterns.lower().split(","),
+        default=["*"],
+        help="in nexmark and features, only these: q5,q7 or 'join*' (default: all)",
+    )
     args = parser.parse_args()
     for asked, choices in ((args.suite, known), (args.only, list(CONTESTANTS))):
         if unknown := set(asked) - set(choices):
@@ -36,7 +43,7 @@ def main() -> int:
     if args.quick:
         print("A quick run: it checks the answers, but is too short to judge speed by.")
     with tempfile.TemporaryDirectory(prefix="flowgraph-bench-") as folder:
-        bench = Bench(Path(folder), args.quick, args.only)
+        bench = Bench(Path(folder), args.quick, args.only, args.cases)
         for name in args.suite or known:
             importlib.import_module(f"{suites.__name__}.{name}").run(bench)
     return 1 if bench.faulty else 0

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS, PUBLISHED_BEFORE
@@ -48,11 +49,16 @@ class Bench:
     """For the run's data. It is removed afterwards."""
     quick: bool
     only: Sequence[str]
+    cases: Sequence[str] = ("*",)
+    """Patterns of the names to run, in suites that have many."""
     faulty: bool = False
     """Whether an answer was wrong, or flowgraph failed."""
 
     def scale(self, size: int) -> int:
         return size // 10 if self.quick else size
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if any(fnmatch(name, each) for each in self.cases)]
 
     def race(self, names: Iterable[str], cases: Mapping[str, Case], runs: int = 5) -> Results:
         """The results of those contestants that were asked for."""
@@ -138,13 +144,13 @@ def report(title: str, results: Results, show: Callable[[Trial], str], goals: li
         for label, trial in trials.items():
             if isinstance(trial, str):
                 problems.append(f"- {name}, {label}: {trial.splitlines()[0][:200]}")
-    _print_table(["", *labels], rows)
+    print_table(["", *labels], rows)
     if problems:
         print("", *problems, sep="\n")
-    _print_table(["Goal", "Target", "Measured", ""], [goal.cells() for goal in goals])
+    print_table(["Goal", "Target", "Measured", ""], [goal.cells() for goal in goals])
 
 
-def _print_table(header: list[str], rows: list[list[str]]) -> None:
+def print_table(header: list[str], rows: list[list[str]]) -> None:
     widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
     print()
     for row in (header, ["-" * width for width in widths], *rows):

@@ -1,0 +1,1 @@
+"""Nexmark, an online auction: its data and its queries q0 to q22."""

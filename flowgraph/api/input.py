@@ -119,7 +119,10 @@ class Input(Table, Generic[Row]):
             raise FlowStateError(f"{self.name} has no event time. Name its column with time=.")
         type_ = TIMESTAMP if isinstance(time, datetime) else None
         zoneless = isinstance(time, datetime) and time.tzinfo is None
-        given = pa.array([str(time)], TEXT) if zoneless else pa.array([time], type_)
+        try:
+            given = pa.array([str(time)], TEXT) if zoneless else pa.array([time], type_)
+        except (pa.ArrowException, OverflowError):
+            given = pa.nulls(1, TIMESTAMP)
         if not (moment := intake.event_time.of_column(given)[0]).is_valid:
             raise SchemaError(f"{self.name}: {time!r:.80} is not a time. Give a datetime.")
         intake.advance(moment.value)
@@ -129,8 +132,10 @@ class Input(Table, Generic[Row]):
         """End the input. Its open windows close."""
         await self._run.started()
         if not self._run.is_over:
+            self._engine().refuse_other_loops()
             self._attach().close()
             await asyncio.sleep(0)
+        self._run.raise_news()
 
     def _key(self) -> tuple[int, ...]:
         if not self._origin.primary_key:
@@ -155,13 +160,15 @@ class Input(Table, Generic[Row]):
             await self._run.started()
             chute = self._attach()
         if perf_counter() > self._yield_at:
+            self._engine().refuse_other_loops()
             await asyncio.sleep(0)
             self._yield_at = perf_counter() + _TURN
         if chute.mailbox.full and not self._engine().is_caller:
             await self._engine().until(lambda: chute.closed or not chute.mailbox.full)
             self._yield_at = perf_counter() + _TURN
-        if chute.closed:
-            self._engine()
+        engine = self._engine()
+        if chute.closed or (engine.stopping and not engine.is_caller):
+            self._yield_at = 0.0  # So that the next send comes here too.
             raise FlowStateError(f"Cannot send to {self.name}: it has been closed.")
         return chute
 
@@ -205,7 +212,15 @@ class Input(Table, Generic[Row]):
     def _chunks(self, rows: Any, read: int) -> Iterator[Chunk]:
         """Rows are numbered on from the `read` that came before."""
         if hasattr(rows, "__arrow_c_stream__"):
-            for whole in pa.RecordBatchReader.from_stream(rows):
+            try:
+                reader = pa.RecordBatchReader.from_stream(rows)
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise SchemaError(
+                    f"{self.name}: Arrow cannot read this {type(rows).__name__} as a table "
+                    f"({'; '.join(map(str, error.args))}). Give each column one type, or send its "
+                    "rows as dicts."
+                ) from None
+            for whole in reader:
                 for start in range(0, whole.num_rows, BATCH_ROWS):
                     data = whole.slice(start, BATCH_ROWS)
                     yield arrow_chunk(data, self._reader.conform(data), "", read + start)

@@ -99,6 +99,8 @@ class RowIterator:
 def narrowing(
     name: str, schema: pa.Schema, where: Mapping[str, object]
 ) -> Callable[[Batch], Batch]:
+    if not isinstance(where, Mapping) or not all(isinstance(key, str) for key in where):
+        raise PlanError(f'where={where!r:.80} must give values by column, as in {{"truck": 7}}.')
     columns = {
         each.name.casefold(): Column(at, each.type, each.name) for at, each in enumerate(schema)
     }

@@ -1,6 +1,7 @@
 """The changes of one view that one reader has yet to take."""
 
 import asyncio
+import logging
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -19,6 +20,8 @@ _CHANGE_WEIGHT = 64
 """A change costs as much to keep as this many rows."""
 _MOST_MERGED_ROWS = 16 * BATCH_ROWS
 _GRACE_SECONDS = 1.0
+_LOOKS_BEFORE_WARNING = 10
+_log = logging.getLogger("flowgraph")
 
 
 class Backlog:
@@ -39,6 +42,7 @@ class Backlog:
         )
         self._changes: deque[Batch] = deque()
         self._weight, self._limit, self._reads = 0, BATCH_ROWS, 0
+        self._watching, self._vain_looks = False, 0
         self._arrived, self._hold = Signal(), object()
         self._ended, self._error = view.ended, view.error
         self._maker = _current_task()
@@ -57,8 +61,8 @@ class Backlog:
         if self._reader and self._reader is self._maker and self._reader.cancelled():
             self._fail("no task is reading it")
         elif self._overflow == "block":
-            if self._hold not in self._sequencer.holds:
-                self._sequencer.holds.add(self._hold)
+            self._sequencer.holds.add(self._hold)
+            if not self._watching:
                 self._watch()
         elif self._overflow == "merge":
             self._merge()
@@ -120,26 +124,36 @@ class Backlog:
 
     def _watch(self) -> None:
         look = weakref.WeakMethod(self._look_for_deadlock)
-        reads = self._reads
+        reads, self._watching = self._reads, True
         asyncio.get_running_loop().call_later(_GRACE_SECONDS, lambda: (f := look()) and f(reads))
 
     def _look_for_deadlock(self, reads: int) -> None:
         """It has held the flow back for a while. Can anyone still read it?"""
-        if self._hold not in self._sequencer.holds or reads != self._reads:
+        self._watching = False
+        if self._hold not in self._sequencer.holds:
+            return
+        self._watch()
+        self._vain_looks = self._vain_looks + 1 if reads == self._reads else 0
+        if not self._vain_looks:
             return
         reader = self._reader
         owner = reader if reader and not reader.done() else self._maker
-        if reader.cancelled() if reader else not owner or owner.done():
+        lent = reader and reader is not self._maker  # As by wait_for, to a task for each read.
+        if reader.cancelled() if reader and lent else not owner or owner.done():
             self._fail("no task is reading it")
-            return
-        if owner in self._sequencer.waiting:
+        elif owner in self._sequencer.waiting:
             self._sequencer.waiting[owner] = (
                 f"This task waits for the flow, which waits for this task to read its subscription "
                 f"to {self._view.name}. Read it in another task, close it, or subscribe with "
                 'overflow="merge".'
             )
             self._sequencer.changed.notify()
-        self._watch()
+        elif self._vain_looks == _LOOKS_BEFORE_WARNING:
+            _log.warning(
+                "The flow is held back by a subscription to %s that is not being read. Read it, "
+                'close it, or subscribe with overflow="merge".',
+                self._view.name,
+            )
 
 
 def _current_task() -> asyncio.Task[Any] | None:

@@ -19,6 +19,8 @@ class Signal:
         self._waiters: list[asyncio.Future[None]] = []
 
     def wait(self) -> asyncio.Future[None]:
+        if (count := len(self._waiters)) > 8 and count.bit_count() == 1:  # Some may have given up.
+            self._waiters = [each for each in self._waiters if not each.done()]
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())
         return waiter
 

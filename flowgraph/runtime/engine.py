@@ -62,14 +62,14 @@ class Engine:
         self.rejected, self._errors = Rejections(sequencer), Report(sequencer)
         self.chutes: dict[Origin, Chute] = {}
         self.drivers: dict[Node, Driver] = {}
-        self.ready = self.done = False
+        self.ready = self.stopping = self.done = False
         self.error: BaseException | None = None
         self._feeds: dict[Origin, Feed] = {}
         self._pumps: list[Pump] = []
         self._stations: list[Station] = []
         self._tasks: set[asyncio.Task[Any] | None] = set()
         self._released = False
-        self._scope = anyio.CancelScope()
+        self._scope, self._loop = anyio.CancelScope(), asyncio.get_running_loop()
 
     async def run(self) -> None:
         """Ends when every source and input has, or else with `error` set, or cancelled."""
@@ -79,7 +79,9 @@ class Engine:
                     self._assemble(*await in_thread(self._prepare))
                     async with self._open_sinks():
                         await self._flow()
-        except Exception as error:
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # A test's `fail`, for one, raises no Exception.
             self.error = _first(error)
         finally:
             self.done = True
@@ -96,9 +98,25 @@ class Engine:
         for chute in self.chutes.values():
             chute.close()
 
-    def stop_live_sources(self) -> None:
+    async def wind_down(self) -> None:
+        """Take no more from outside. Inputs close once the sinks have nothing more to send."""
+        self.stopping = True
         for pump in self._pumps:
             pump.stop()
+        sent = None
+        while self.chutes and not (self.is_caller or self.done):
+            before, sent = sent, sum(each.feed.stats.read for each in self.chutes.values())
+            if sent == before:
+                break
+            await self.sync()
+        self.close_inputs()
+
+    def refuse_other_loops(self) -> None:
+        if not self.done and asyncio.get_running_loop() is not self._loop:
+            raise FlowStateError(
+                "The flow runs on another event loop. From another thread, call it with "
+                "asyncio.run_coroutine_threadsafe(call, the_loop_of_the_flow)."
+            )
 
     def cancel(self) -> None:
         self._scope.cancel()
@@ -115,6 +133,7 @@ class Engine:
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait, on behalf of the app, for a condition or for the end of the run."""
         sequencer, task = self.sequencer, asyncio.current_task()
+        self.refuse_other_loops()
         if self.is_caller:
             raise FlowStateError(
                 "A sink or a function of the flow cannot wait for the flow, which waits for it. "
@@ -130,13 +149,13 @@ class Engine:
             del sequencer.waiting[task]
 
     async def sync(self) -> None:
-        """Wait for what was sent and for the finite sources, and then for their errors."""
+        """Wait for what was sent and for the sources that end, and then for their errors."""
         mailbox, sequencer, posted = self.mailbox, self.sequencer, self.mailbox.posted
-        finite = [each for each in self._pumps if each.feed.origin.finite]
+        ending = [each for each in self._pumps if each.feed.origin.finite or self.stopping]
         await self.until(
             lambda: (
                 mailbox.delivered >= posted
-                and all(each.feed.ended or (each.paused and each.feed.far_ahead) for each in finite)
+                and all(each.feed.ended or (each.paused and each.feed.far_ahead) for each in ending)
             )
         )
         for _ in range(2):

@@ -21,6 +21,7 @@ from flowgraph.runtime.python import Uncalled
 from flowgraph.runtime.sequencer import Sequencer
 
 _log = logging.getLogger("flowgraph")
+_CANCELLED = "The flow was cancelled, so what it had been sent may not have been processed."
 _running: set[asyncio.Task[None]] = set()
 """The loop holds tasks only weakly, and a flow must go on even if the app drops it."""
 
@@ -104,10 +105,14 @@ class Run:
         await self.engine.until(lambda: False)
         await asyncio.wait([self._task])
         self._raise_error()
+        if self.engine.cancelled or self._task.cancelled():
+            raise FlowStateError(_CANCELLED)
 
-    async def finish(self) -> None:
+    async def finish(self, stop: bool = False) -> None:
         """Wait for the end, and take the run down if the wait is cut short."""
         try:
+            if stop and self.engine:
+                await self.engine.wind_down()
             await self.wait()
         except BaseException:
             await self.abort()
@@ -115,11 +120,16 @@ class Run:
 
     async def stop(self) -> None:
         await self.started()
-        if self.engine is not None:
+        if (engine := self.engine) is None:
+            return
+        engine.refuse_other_loops()
+        if engine.is_caller:  # The flow waits for this task, so it can only ask.
+            await engine.wind_down()
+        elif engine.done and engine.cancelled:
+            self._raise_error()
+        else:
             self._attended = True
-            self.engine.close_inputs()
-            self.engine.stop_live_sources()
-            await self.finish()
+            await self.finish(stop=True)
 
     async def abort(self) -> None:
         if self.engine and self._task and not self._task.done():
@@ -129,6 +139,7 @@ class Run:
 
     def preview(self, view: Published) -> list[Batch]:
         """What a copy of the view's operators emits when it is told that all inputs have ended."""
+        self.raise_news()
         engine, job, content = self.engine, self._job, view.content
         emitted: list[Batch] = []
         if engine and job and engine.ready and not engine.done:
@@ -142,7 +153,7 @@ class Run:
         return [view.visible(table.read())]
 
     async def _run(self, engine: Engine, job: Job) -> None:
-        ending: BaseException | None = FlowStateError("The flow was cancelled.")
+        ending: BaseException | None = FlowStateError(_CANCELLED)
         try:
             await engine.run()
             ending = engine.error or (ending if engine.cancelled else None)

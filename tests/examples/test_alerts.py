@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from flowgraph.testing import Rig
 from tests.support import assert_same, at
 
 # Pings as (second, truck), the second to which time then goes on, and the alerts.
@@ -68,3 +69,15 @@ async def test_a_ping_with_no_speed_is_rejected_and_the_spell_goes_on(load):
         await example.pings.send_many([(at(0), "a", 99), (at(60), "a", None), (at(120), "a", 99)])
     assert_same(example.alerts, [(at(120), "a", at(0))])
     assert "speed" in example.flow.rejected.rows()[0].reason
+
+
+async def test_silence_is_noticed_when_the_whole_fleet_is_quiet(load):
+    with Rig() as rig:
+        example = load("silent_truck")
+    async with example.flow:
+        await example.pings.send((at(0), "a"))
+        for wait, alerts in [("9m", []), ("2m", [(at(600), "a")])]:
+            await example.flow.sync()
+            await rig.clock.advance(wait)
+            await example.flow.sync()
+            assert_same(example.alerts, alerts)

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.errors import PlanError
 from flowgraph.core.time import BEGINNING, SECOND
 from flowgraph.core.types import TIMESTAMP
@@ -31,12 +32,10 @@ async def test_no_later_row_is_below_a_floor(tmp_path, unit, timezone, batch_siz
 
 @pytest.mark.parametrize("in_memory", [False, True])
 async def test_the_floor_of_sorted_rows_is_the_next_time(tmp_path, in_memory):
-    table = pa.table({"ts": pa.array(range(30), TIMESTAMP)})
-    pq.write_table(table, path := tmp_path / "a.parquet", row_group_size=10)
-    found = await read(
-        pa.Table.from_batches(table.to_batches(10)) if in_memory else path, time="ts"
-    )
-    assert [chunk.floor for chunk in found.chunks][:2] == [10, 20]
+    table = pa.table({"ts": pa.array(range(3 * BATCH_ROWS), TIMESTAMP)})
+    pq.write_table(table, path := tmp_path / "a.parquet", row_group_size=BATCH_ROWS)
+    found = await read(table if in_memory else path, time="ts")
+    assert [chunk.floor for chunk in found.chunks][:2] == [BATCH_ROWS, 2 * BATCH_ROWS]
 
 
 async def test_a_later_file_with_no_statistics_leaves_no_floor(tmp_path):

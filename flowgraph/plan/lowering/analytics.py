@@ -26,6 +26,7 @@ def analyse(work: Work) -> None:
             each
         )
     for calls in alike.values():
+        work.drop_lost_windows()
         work.node = _over(work, calls)
         work.rewrite(
             dict[Expr, Expr](zip(calls, work.node.columns[-len(calls) :], strict=True)).get

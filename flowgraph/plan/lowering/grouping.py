@@ -25,6 +25,7 @@ def window_time(end: Expr) -> Expr:
 def group(work: Work, domain: Node | None = None) -> None:
     """`domain` has the rows of `work.domain`: without keys, each has a group, if an empty one."""
     keys, calls = work.clauses.pop("keys"), find(Aggregated, work.exprs)
+    work.drop_lost_windows()
     timing = work.timing
     if timing and not timing.scoped and not set(keys) & set(timing.edges):
         timing = None

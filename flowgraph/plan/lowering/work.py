@@ -49,6 +49,12 @@ class Work:
         self.node = projected(self.node, kept)
         self.rewrite(dict[Expr, Expr](zip(kept, self.node.columns, strict=True)).get)
 
+    def drop_lost_windows(self) -> None:
+        """Closed windows that are only columns are plain ones, once the rows can be revised."""
+        timing = self.timing
+        if timing and timing.closed and not timing.scoped and not _is_timed(self.node, timing):
+            self.timing = None
+
     def assign_windows(self) -> None:
         """Give each row its windows' edges as columns, where those do not follow from its time."""
         if (timing := self.timing) and isinstance(timing.window, Hopping | RowCount):
@@ -80,8 +86,12 @@ def with_windows(node: Node, timing: Timing, time: Column, base: int = 0) -> tup
     )
 
 
+def _is_timed(node: Node, timing: Timing) -> bool:
+    return isinstance(timing.time, Column) and timing.time.index in node.times and node.grows
+
+
 def event_time(node: Node, timing: Timing) -> Column:
-    if isinstance(timing.time, Column) and timing.time.index in node.times and node.grows:
+    if isinstance(timing.time, Column) and _is_timed(node, timing):
         return timing.time
     raise PlanError(
         "After this join the rows have no one event time to cut into windows. Bound the time on "

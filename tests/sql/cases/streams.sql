@@ -167,3 +167,8 @@ SELECT id FROM stream(t, 4000, slide => 2000) LIMIT 0
 -- case: distinct times with a limit are still an event time
 SELECT count(*) FROM stream((SELECT DISTINCT ts FROM stream(t, 4000) LIMIT 1), 8000)
 -- batch: SELECT count(DISTINCT time_bucket(INTERVAL 4 SECOND, ts)) FROM t GROUP BY time_bucket(INTERVAL 8 SECOND, ts)
+-- case: distinct ranks over all windows
+SELECT DISTINCT ts, rank() OVER (ORDER BY sum(n)), rank() OVER (PARTITION BY ts ORDER BY sum(n))
+FROM (SELECT ts, count(*) AS n FROM stream(t, 4000)) GROUP BY ts
+-- batch:
+SELECT time_bucket(INTERVAL 4 SECOND, ts) AS b, rank() OVER (ORDER BY count(*)), 1 FROM t GROUP BY b

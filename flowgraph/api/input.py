@@ -163,11 +163,11 @@ class Input(Table, Generic[Row]):
             self._engine().refuse_other_loops()
             await asyncio.sleep(0)
             self._yield_at = perf_counter() + _TURN
-        if chute.mailbox.full and not self._engine().is_caller:
+        if chute.mailbox.full and not self._engine().may_await_caller:
             await self._engine().until(lambda: chute.closed or not chute.mailbox.full)
             self._yield_at = perf_counter() + _TURN
         engine = self._engine()
-        if chute.closed or (engine.stopping and not engine.is_caller):
+        if chute.closed or (engine.stopping and not engine.may_await_caller):
             self._yield_at = 0.0  # So that the next send comes here too.
             raise FlowStateError(f"Cannot send to {self.name}: it has been closed.")
         return chute
@@ -232,10 +232,27 @@ class Input(Table, Generic[Row]):
                 "For one row, use send."
             )
         remaining = iter(rows)
-        while piece := list(islice(remaining, _ROWS_AT_ONCE)):
-            checked, bad = self._reader.check_many(piece)
+        while True:
+            some = islice(remaining, _ROWS_AT_ONCE)
+            if isinstance(rows, list | tuple):
+                checked, bad = self._reader.check_many(piece := list(some))
+            else:
+                piece, checked, bad = self._check_on_arrival(some)
+            if not piece:
+                return
             yield chunk_of(self._reader.to_batch(checked), bad, partial(_locate, piece, read))
             read += len(piece)
+
+    def _check_on_arrival(self, rows: Iterable[Any]) -> tuple[list[Any], list[Any], dict[int, str]]:
+        """A generator may fill the same object again."""
+        piece, checked, bad = [], [], {}
+        for place, row in enumerate(rows):
+            piece.append(row.copy() if type(row) is dict else row)
+            try:
+                checked.append(self._reader.check(row))
+            except SchemaError as error:
+                bad[place] = str(error)
+        return piece, checked, bad
 
 
 def _locate(rows: list[Any], read: int, row: int) -> tuple[str, Any]:

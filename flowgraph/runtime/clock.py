@@ -47,8 +47,14 @@ class Clock:
     def watermark(self) -> int:
         return max(self.closed, self.time - self._lateness if self._trusted else BEGINNING)
 
+    @property
+    def doubtful(self) -> bool:
+        """Whether all it has seen is one row from the future, as the real time of day has it."""
+        return not self._trusted and self.time > Wall().now() + self._max_jump
+
     def advance(self, to: int) -> None:
-        self.time, self._trusted = max(to, self.time), True
+        wild = not self._trusted and self.time - to > self._max_jump + self._lateness
+        self.time, self._trusted = to if wild else max(to, self.time), True
 
     def admit(self, at: int) -> bool:
         if at < self.closed:
@@ -175,7 +181,7 @@ class SourceClock:
         if self._wall is None or self._idle is None or any(each.backlog for each in partitions):
             return
         silence = self._wall.now() - max((each.heard for each in partitions), default=END)
-        newest = max((each.clock.time for each in partitions), default=BEGINNING)
+        newest = max((p.clock.time for p in partitions if not p.clock.doubtful), default=BEGINNING)
         if silence >= self._idle and newest > BEGINNING:
             self.advance(newest + silence - self._ran_on)
             self._ran_on = silence

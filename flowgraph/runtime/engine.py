@@ -30,7 +30,13 @@ from flowgraph.runtime.feed import Feed, SourceStats
 from flowgraph.runtime.intake import Intake
 from flowgraph.runtime.mailbox import Chute, Mailbox
 from flowgraph.runtime.memory import Budget
-from flowgraph.runtime.outputs import Published, SinkStation, ViewStation, write_final_table
+from flowgraph.runtime.outputs import (
+    Published,
+    SinkStation,
+    ViewStation,
+    current_sink,
+    write_final_table,
+)
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import CLOSING_SECONDS, Pump
 from flowgraph.runtime.python import AsyncDriver
@@ -129,6 +135,12 @@ class Engine:
     def is_caller(self) -> bool:
         """Whether the running task is one of the graph's, such as a sink's."""
         return asyncio.current_task() in self._tasks
+
+    @property
+    def may_await_caller(self) -> bool:
+        """Whether the running task is one of the graph's, or was made by a sink that is at work."""
+        sink = current_sink.get()
+        return self.is_caller or bool(sink and sink.writing and sink.sequencer is self.sequencer)
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait, on behalf of the app, for a condition or for the end of the run."""

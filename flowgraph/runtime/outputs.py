@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Protocol
 from weakref import WeakSet
@@ -19,6 +20,8 @@ from flowgraph.runtime.sequencer import Step
 from flowgraph.runtime.station import Station
 
 _MANY_ROWS = 8192
+current_sink: ContextVar["SinkStation | None"] = ContextVar("current_sink", default=None)
+"""Inherited by the tasks that a sink makes, as with `gather` or `wait_for`."""
 
 
 class Listener(Protocol):
@@ -113,7 +116,7 @@ class SinkStation(Station):
         super().__init__(f"the sink of {view.name}", [source])
         self._view, self._sink, self._grows = view, sink, isinstance(view.content, Log)
         self._changes: list[Batch] = []
-        self._wrote = False
+        self._wrote = self.writing = False
 
     async def on_batch(self, port: int, batch: Batch) -> None:
         if self._grows:
@@ -133,9 +136,11 @@ class SinkStation(Station):
         self.sequencer.finish(step, False)
 
     async def _write(self, batch: Batch) -> None:
+        current_sink.set(self)
         for piece in batch.pieces():
-            self._wrote = True
+            self._wrote = self.writing = True
             await self._sink.write(piece)
+            self.writing = False
 
 
 async def write_final_table(view: Published, table: Table, sink: Sink) -> None:

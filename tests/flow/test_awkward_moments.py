@@ -11,7 +11,7 @@ import pytest
 import flowgraph as fg
 from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.runtime import backlog
-from tests.flow.support import Event, eventually
+from tests.flow.support import Event, HandWall, event, eventually
 
 FLOOD = pa.table({"key": np.arange(BATCH_ROWS)})
 
@@ -177,3 +177,42 @@ async def test_arguments_of_the_wrong_kind_are_named():
             await events.send_many(pd.DataFrame({"key": [1, "a"]}))
         with pytest.raises(fg.SchemaError, match="not a time"):
             await events.advance(10**30)
+
+
+async def test_a_sink_can_send_to_a_full_flow_through_another_task():
+    flow = fg.Flow()
+    events, alerts = flow.input("events", {"key": int}), flow.input("alerts", {"key": int})
+
+    async def sink(row):
+        await eventually(lambda: flow._run.engine.mailbox.full or flow._run.engine.stopping)
+        await asyncio.gather(alerts.send(row))
+
+    flow.sink(flow.sql("FROM events WHERE key = 0"), sink)
+    async with flow:
+        for _ in range(8):
+            await events.send_many(FLOOD)
+    assert flow.stats().sources["alerts"].accepted == 8
+
+
+async def test_send_many_takes_a_generator_that_fills_one_object_again():
+    def rows():
+        row = {}
+        for row["key"] in (1, "bad", 3):
+            yield row
+
+    flow, events, view = flow_of()
+    async with flow:
+        assert tuple(await events.send_many(rows())) == (2, 1)
+    assert [row.key for row in view.rows()] == [1, 3]
+    assert [(r.position, r.content) for r in flow.rejected.rows()] == [("row 2", '{"key":"bad"}')]
+
+
+@pytest.mark.parametrize("then", ["silence", "advance"])
+async def test_a_wild_first_row_is_not_believed_when_time_moves_on(then):
+    flow = fg.Flow(clock=(wall := HandWall()))
+    events = flow.input("events", Event, idle="5s")
+    flow.sql("SELECT ts, count(*) FROM stream(events, 10000)")
+    async with flow:
+        await events.send(event(4e9))
+        await (wall.advance(6) if then == "silence" else events.advance(event(0).ts))
+        assert tuple(await events.send_many(map(event, range(10)))) == (10, 0)

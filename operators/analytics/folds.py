@@ -77,7 +77,7 @@ class Fold(Function):
             column = arrays.column(totals, FLOAT, counts > 0)
         else:
             freedom = counts - name.endswith("samp")
-            variance = b.view(np.float64) / np.maximum(freedom, 1)
+            variance = np.where(counts > 1, b.view(np.float64), 0) / np.maximum(freedom, 1)
             variance = np.sqrt(variance) if name.startswith("stddev") else variance
             column = arrays.column(variance, FLOAT, freedom > 0)
         return Batch.of([column])

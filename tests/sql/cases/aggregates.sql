@@ -53,3 +53,5 @@ SELECT k, lag(any_value(v ORDER BY id)) OVER (ORDER BY k), first_value(any_value
 SELECT k, any_value(k) FILTER (WHERE ok), any_value(DISTINCT k), any_value(max(v)) OVER (PARTITION BY k) FROM t GROUP BY k
 -- case: one value has no spread, even if it is infinite
 SELECT id, var_pop(x / 0), stddev_pop(x / 0), variance(x / 0) FROM t GROUP BY id
+-- case: one value has no spread in a frame either
+SELECT id, var_pop(x / 0) OVER (PARTITION BY id ORDER BY v) FROM t

@@ -9,6 +9,7 @@ from flowgraph.core.expr import Column
 from flowgraph.core.specs import Match, Nearest
 from flowgraph.core.time import format_duration
 from flowgraph.core.types import BOOLEAN
+from flowgraph.core.windows import Tumbling
 from flowgraph.plan.node import Node, listed
 from flowgraph.spatial.crossings import CrossingsSpec
 
@@ -63,6 +64,10 @@ class Join(Node):
         if (table := self.match.table) is None or self.match.kind not in ("inner", "semi"):
             return ()
         return self._moved(1 - table, self.inputs[1 - table].in_order_per)
+
+    @property
+    def aligned_to(self) -> Tumbling | None:
+        return None if self.match.table is None else self.inputs[1 - self.match.table].aligned_to
 
     @property
     def clocks(self) -> tuple[Node, ...]:

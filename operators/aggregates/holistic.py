@@ -175,7 +175,10 @@ def quantile(
     low, high = map(arrays.values, ends)
     with np.errstate(invalid="ignore"):
         step = np.where(low == high, 0, (high - low) * (exact - places[0]))
-    values = low + (step if ends[0].type == FLOAT else np.round(step).astype(np.int64))
+        if ends[0].type == FLOAT:
+            values = low + np.where(np.isinf(low), high, step)  # The step from infinity is moot.
+        else:
+            values = low + np.round(step).astype(np.int64)
     return arrays.column(values, ends[0].type, counts > 0)
 
 

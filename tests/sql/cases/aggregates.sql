@@ -55,3 +55,5 @@ SELECT k, any_value(k) FILTER (WHERE ok), any_value(DISTINCT k), any_value(max(v
 SELECT id, var_pop(x / 0), stddev_pop(x / 0), variance(x / 0) FROM t GROUP BY id
 -- case: one value has no spread in a frame either
 SELECT id, var_pop(x / 0) OVER (PARTITION BY id ORDER BY v) FROM t
+-- case: a quantile between infinity and a number
+SELECT id, quantile_cont(y, 0.3), quantile_cont(-y, 0.3) FROM (SELECT id, unnest([x, x / 0]) AS y FROM t) GROUP BY id

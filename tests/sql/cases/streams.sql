@@ -172,3 +172,8 @@ SELECT DISTINCT ts, rank() OVER (ORDER BY sum(n)), rank() OVER (PARTITION BY ts 
 FROM (SELECT ts, count(*) AS n FROM stream(t, 4000)) GROUP BY ts
 -- batch:
 SELECT time_bucket(INTERVAL 4 SECOND, ts) AS b, rank() OVER (ORDER BY count(*)), 1 FROM t GROUP BY b
+-- case: a window's start is an event time after a look-up too
+SELECT sum(n + m) FROM stream((SELECT window_start, rank() OVER (ORDER BY v) AS n, (SELECT max(id) FROM w) AS m FROM stream(t, 2000)), 8000)
+-- batch:
+SELECT sum(n + (SELECT max(id) FROM w)) FROM (SELECT ts, rank() OVER (PARTITION BY time_bucket(INTERVAL 2 SECOND, ts) ORDER BY v) AS n FROM t)
+GROUP BY time_bucket(INTERVAL 8 SECOND, ts)

@@ -29,7 +29,7 @@ class _Side:
         """Whether a row's output depends on its having a partner at all."""
         self.bag, self.expiry = Bag(table, types), Deadlines()
         self.partners = self.bag.table.column(np.int64)
-        self.known = Marks(self.bag.table)
+        self.known, self.seen = Marks(self.bag.table), Marks(self.bag.table)
         self.reach = (0, 0)
         """With a band: the least and the most by which a partner's time can exceed a row's."""
         self.ended = False
@@ -183,7 +183,8 @@ class Join(Operator):
 
     def _count_partners(self, port: int, slots: Indices, weights: Indices) -> Output:
         """Stored rows gain or lose partners; those that get their first or lose their last flip."""
-        side, distinct = self._sides[port], np.unique(slots)
+        side = self._sides[port]
+        distinct = side.seen.distinct(slots)
         before = side.partners.values[distinct] != 0
         np.add.at(side.partners.values, slots, weights)
         flipped = before != (side.partners.values[distinct] != 0)

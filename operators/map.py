@@ -54,7 +54,7 @@ class Map(Operator):
         return self._mapped(self.net_change()) if self.changes else ()
 
     def net_change(self) -> Batch:
-        from flowgraph.core.state.bag import consolidate
+        from flowgraph.core.state.netting import consolidate
 
         changes, self.changes = self.changes, []
         return consolidate(changes)

@@ -7,8 +7,8 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import GREATEST
-from flowgraph.core.state.bag import consolidate
 from flowgraph.core.state.keys import KeyTable, number_groups
+from flowgraph.core.state.netting import consolidate
 from flowgraph.core.state.pile import Pile
 from flowgraph.core.time import END
 from flowgraph.core.types import INTEGER

@@ -8,9 +8,9 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import GREATEST
 from flowgraph.core.specs import Cut
-from flowgraph.core.state.bag import consolidate
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.marks import Marks
+from flowgraph.core.state.netting import consolidate
 from flowgraph.core.state.ranking import Ranking
 from flowgraph.operators.cutting import leading, output
 

@@ -79,7 +79,7 @@ def load_kernels(graph: Graph) -> None:
     """Those that views need to fold their changes."""
     pa.array([])  # The first such call imports pandas, if that is installed.
     if not all(node.grows for node in graph.nodes):
-        import_module("flowgraph.core.state.bag")
+        import_module("flowgraph.core.state.netting")
 
 
 def _make(file: str, *arguments: Any) -> Operator:

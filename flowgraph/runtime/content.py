@@ -16,35 +16,35 @@ def consolidated(batches: Sequence[Batch]) -> Batch:
     """The net change that weighted batches make."""
     if all(batch.weights is None for batch in batches):
         return Batch.concat(batches)
-    from flowgraph.core.state.bag import consolidate
+    from flowgraph.core.state.netting import consolidate
 
     return consolidate(batches)
 
 
 class Table:
-    """A view whose rows can change: a base, and changes that are folded in as they outweigh it."""
+    """A view whose rows can change: its changes, folded together when most of them cancel out."""
 
     def __init__(self, schema: pa.Schema, order: Sequence[SortKey]) -> None:
         self._order = total_order(order, len(schema)) if order else []
         self.parts = [Batch.empty(schema.types)]
-        self.count = self.nbytes = self._loose = 0
+        self.count = self.nbytes = self._stored = 0
 
     def add(self, batches: Sequence[Batch]) -> None:
         self.parts += batches
         for batch in batches:
             self.count += batch.size if batch.weights is None else int(batch.weights.sum())
-            self._loose += batch.size + _TINY
+            self._stored += batch.size + _TINY
             self.nbytes += batch.nbytes if batch.size > _TINY else 0
 
     @property
     def untidy(self) -> bool:
-        return self._loose > 2 * self.parts[0].size + _SLACK
+        return self._stored > 3 * self.count + _SLACK
 
     def fold(self, parts: Sequence[Batch], base: Batch) -> None:
         """Put their sum in the place of the first parts, unless a reader has done so meanwhile."""
         if self.parts[0] is parts[0]:
             self.parts[: len(parts)] = [base]
-            self._loose = sum(batch.size + _TINY for batch in self.parts[1:])
+            self._stored = sum(batch.size + _TINY for batch in self.parts)
             self.nbytes = sum(batch.nbytes for batch in self.parts)
 
     def read(self) -> Batch:

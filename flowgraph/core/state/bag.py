@@ -95,18 +95,6 @@ def _field(column: SlotColumn, field: int, slots: Indices) -> Indices:
     return found
 
 
-def consolidate(batches: Sequence[Batch]) -> Batch:
-    """Each distinct row once, with the sum of its weights, unless that is 0."""
-    table = KeyTable([column.type for column in batches[0].columns()])
-    totals = table.column(np.int64)
-    for batch in batches:
-        for piece in batch.pieces():
-            slots = table.intern(piece)
-            np.add.at(totals.values, slots, piece.counts())
-    slots = totals.values.nonzero()[0]
-    return table.keys(slots).weighted(totals.values[slots])
-
-
 @kernel
 def _change(slots: Ints, groups: Ints, weights: Ints, links: IntGrid, heads: IntGrid) -> Indices:
     for i, slot in enumerate(slots):

@@ -115,7 +115,7 @@ class KeyTable:
         words, offsets, text = self._codec.encode(keys.columns(), keys.size)
         if insert and len(offsets):
             self._reserve_text(int(offsets[-1] - offsets[0]))
-        slots, done = _hash(words, offsets, text), 0
+        slots, done = hash_rows(words, offsets, text), 0
         if not _guess(words, offsets, text, slots, self._entries, self._words.values, self._text):
             return slots
         while True:
@@ -123,7 +123,7 @@ class KeyTable:
             done = _probe(words, offsets, text, slots, done, insert, *stored, self._counters)
             if done == keys.size:
                 return slots
-            self._resize(self._capacity * (4 if self._capacity < 2**16 else 2))
+            self._resize(self._capacity * (4 if self._capacity < 2**20 else 2))
 
     def _resize(self, capacity: int) -> None:
         self._capacity = capacity
@@ -176,7 +176,7 @@ def _mix(state: int, word: int) -> int:
 
 
 @kernel
-def _hash(words: IntGrid, offsets: Ints, text: Bytes) -> Indices:
+def hash_rows(words: IntGrid, offsets: Ints, text: Bytes) -> Indices:
     hashes = np.zeros(words.shape[1], np.int64)
     for word in range(words.shape[0]):
         for row in range(len(hashes)):

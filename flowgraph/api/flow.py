@@ -191,7 +191,8 @@ class Flow:
         """The rows of several views, or of all, at one step."""
         chosen = [self[each] if isinstance(each, str) else each for each in views]
         chosen = chosen or list(self._views.values())
-        return Snapshot(Result(each.name, each.schema, each._batches()) for each in chosen)
+        with self._run.sequencer.publishing:
+            return Snapshot(Result(each.name, each.schema, each._batches()) for each in chosen)
 
     def stats(self) -> Stats:
         drivers = self._run.engine.drivers.values() if self._run.engine else ()

@@ -51,11 +51,7 @@ class View(Table):
 
     def tail(self, n: int = 10) -> list[Any]:
         """The last n of the rows that are kept."""
-        if isinstance(log := self._published.content, Log):
-            self._run.raise_news()
-            return self._structs(log.read(n))
-        [rows] = self._kept()
-        return self._structs([rows.slice(max(0, rows.size - max(n, 0)), rows.size)])
+        return self._structs(self._kept(max(n, 0)))
 
     def partial(self) -> Result:
         """What the open windows would add to the view if they closed now. For a view whose rows
@@ -91,20 +87,20 @@ class View(Table):
     def _as_view(self) -> "View":
         return self
 
-    def _kept(self) -> Sequence[Batch]:
+    def _kept(self, newest: int | None = None) -> Sequence[Batch]:
         self._run.raise_news()
-        content = self._published.content
-        return (
-            content.read()
-            if isinstance(content, Log)
-            else [self._published.visible(content.read())]
-        )
+        with self._run.sequencer.publishing:
+            if isinstance(content := self._published.content, Log):
+                return content.read(newest)
+            rows = self._published.visible(content.read())
+        return [rows if newest is None else rows.slice(max(0, rows.size - newest), rows.size)]
 
     def _batches(self) -> Sequence[Batch]:
+        kept = self._kept()
         if isinstance(log := self._published.content, Log) and log.dropped:
             raise FlowStateError(
                 f"{self.name} has had {log.count:,} rows, and only the newest "
                 f"{log.count - log.dropped:,} are kept. Read those with tail(n), send all of them "
                 'to a sink or a subscriber, or keep more with Flow(keep="1GB").'
             )
-        return self._kept()
+        return kept

@@ -10,7 +10,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import LateRowError, SchemaError
-from flowgraph.core.time import BEGINNING, END
+from flowgraph.core.time import BEGINNING, DAY, END
 from flowgraph.plan.node import listed
 from flowgraph.plan.origin import Origin
 from flowgraph.runtime.clock import SourceClock, Wall, show
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from flowgraph.runtime.key_clocks import KeyClocks
 
 Refusal = SchemaError | LateRowError
+_WILD_YEARS = 10
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Intake:
         self._needs_time = not origin.primary_key and bool(
             origin.time_is_named or ordered or self.clock or origin.in_order_per
         )
-        self.floor = BEGINNING
+        self.floor, self._wall, self._far_off = BEGINNING, wall, 0
 
     @property
     def watermark(self) -> int:
@@ -108,6 +109,10 @@ class Intake:
         if origin.time is None or not sieve.batch.size:
             return sieve
         self._stamp(sieve, origin.time)
+        if self._keys is not None and sieve.batch.size:
+            stamps = arrays.values(sieve.batch.column(origin.time))
+            plausible = stamps <= self._horizon(int(stamps[0]))
+            sieve.keep(plausible, SchemaError, lambda row: self._too_far(int(stamps[row])))
         if clock and sieve.batch.size:
             times = arrays.values(sieve.batch.column(origin.time))
             on_time, met = clock.admit_all(times)
@@ -118,6 +123,8 @@ class Intake:
 
     def admit_one(self, time: int, key: Hashable) -> None:
         """What `admit` does with a row that is known to have a time and, if tracked, a place."""
+        if self._keys is not None and time > (self._far_off or self._horizon(time)):
+            raise SchemaError(self._too_far(time))
         if self.clock and not (clock := self.clock.of("")).admit(time):
             raise LateRowError(clock.why_late(time, clock.time))
         if self._keys is not None and (newest := self._keys.move(key, time)) > time:
@@ -163,6 +170,17 @@ class Intake:
             times == met,
             LateRowError,
             lambda row: self._out_of_order(keys.row(row), int(times[row]), int(met[row])),
+        )
+
+    def _horizon(self, first: int) -> int:
+        """A key's rows must come in order, so accepting a wild one would lose all the rest."""
+        self._far_off = self._far_off or max(first, self._wall.now()) + _WILD_YEARS * 365 * DAY
+        return self._far_off
+
+    def _too_far(self, at: int) -> str:
+        return (
+            f"its time {show(at)} is over {_WILD_YEARS} years ahead, and with in_order_per "
+            "it would make all further rows of its key late. Correct the clock that stamped it."
         )
 
     def _out_of_order(self, key: Sequence[object], at: int, newest: int) -> str:

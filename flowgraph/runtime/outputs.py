@@ -105,7 +105,9 @@ class ViewStation(Station):
         self.sequencer.finish(step, True)
         if isinstance(content, Table) and content.untidy:
             parts = list(content.parts)
-            content.fold(parts, await in_thread(consolidated, parts))
+            folded = await in_thread(consolidated, parts)
+            with self.sequencer.publishing:
+                content.fold(parts, folded)
             self._budget.update(self.name, self, content.nbytes)
 
 

@@ -1,5 +1,6 @@
 """Numbers the steps, tells each task which ones reach it, and publishes them in order."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ class Sequencer:
     def __init__(self) -> None:
         self.issued = self.published = self.retired = 0
         self.changed = Signal()
+        self.publishing = threading.RLock()
+        """Held while views change, so that any thread can read them."""
         self.holds: set[object] = set()
         """Whoever is in here, such as a subscriber that is behind, keeps new steps back."""
         self.waiting: dict[object, str | None] = {}
@@ -87,8 +90,9 @@ class Sequencer:
     def _advance(self) -> None:
         while self._unpublished and not self._unpublished[0].views:
             self.published += 1
-            for commit in self._unpublished.popleft().commits:
-                commit()
+            with self.publishing:
+                for commit in self._unpublished.popleft().commits:
+                    commit()
         while self._in_flight and not self._in_flight[0].tasks:
             step = self._in_flight.popleft()
             self._rows -= step.rows

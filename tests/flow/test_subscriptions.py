@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -157,3 +158,24 @@ async def test_every_total_ever_visible_is_zero():
     assert flow["moved"].rows()[0].n == 1_000_000
     assert set(seen) == {0}
     assert [[row.total for row in each.added] async for each in changes] == [[0]]
+
+
+async def test_another_thread_reads_whole_steps():
+    flow, events, _ = flow_of("CREATE VIEW rows AS FROM events")
+    flow.sql("CREATE VIEW counted AS SELECT count(*) AS n FROM events")
+
+    def read():
+        sizes = set()
+        while 1500 not in sizes:
+            rows, counted = flow.snapshot("rows", "counted")
+            assert len(rows) == counted[0].n
+            sizes.add(len(rows))
+        return sizes
+
+    async with flow:
+        with ThreadPoolExecutor(1) as pool:
+            reading = asyncio.get_running_loop().run_in_executor(pool, read)
+            for _ in range(1500):
+                await events.send(event(0))
+                await flow.sync()
+            assert len(await reading) > 10

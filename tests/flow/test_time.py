@@ -1,6 +1,7 @@
 """Event time, lateness and the two places where the wall enters."""
 
 import asyncio
+import contextlib
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -271,3 +272,16 @@ def test_a_live_source_must_say_how_late_a_row_may_be():
     flow.sql("SELECT * FROM stream(events)")
     with pytest.raises(fg.PlanError, match="lateness="):
         flow.sql(TENS)
+
+
+@pytest.mark.parametrize("one_by_one", [True, False])
+async def test_a_wild_time_makes_no_row_of_its_own_key_late(one_by_one):
+    flow, events, view = flow_of("SELECT * FROM events", in_order_per="key")
+    rows = [event(1), event(64 * 365 * DAY), event(2), event(7 * DAY)]
+    async with flow:
+        for row in rows if one_by_one else ():
+            with contextlib.suppress(fg.SchemaError):
+                await events.send(row)
+        await events.send_many([] if one_by_one else rows)
+    assert [seconds(row.ts) for row in view.rows()] == [1, 2, 7 * DAY]
+    assert "years ahead" in flow.rejected.rows()[0].reason

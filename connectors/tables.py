@@ -138,7 +138,8 @@ class ArrowSource(Source):
 def batches_of(data: pa.Table | pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Large batches are cut without a copy, and small ones are joined."""
     for piece in _pieces(pa.table(data)):
-        yield from piece.combine_chunks().to_batches()
+        batches = piece.to_batches()
+        yield batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def _pieces(table: pa.Table) -> Iterator[pa.Table]:

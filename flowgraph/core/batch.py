@@ -12,7 +12,8 @@ from flowgraph.core.arrays import Indices, Mask
 
 BATCH_ROWS = 131_072
 """The most rows that a source or an operator should put in one batch."""
-_NARROW = {pa.Int64Array, pa.DoubleArray, pa.TimestampArray, pa.BooleanArray, pa.NullArray}
+_WORDS = {pa.Int64Array, pa.DoubleArray, pa.TimestampArray}
+_NARROW = {*_WORDS, pa.BooleanArray, pa.NullArray}
 _TAKE = pc.get_function("array_take")
 
 
@@ -41,6 +42,8 @@ class _Rows:
         self._arrow: pa.Array | None = None
 
     def of(self, array: pa.Array) -> pa.Array:
+        if type(array) in _WORDS and not array.null_count:  # NumPy is twice as fast at these.
+            return arrays.column(arrays.values(array).take(self.numbers), array.type)
         if self._arrow is None:
             self._arrow = arrays.column(self.numbers)
         return _TAKE.call([array, self._arrow])

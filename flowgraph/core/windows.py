@@ -40,7 +40,11 @@ class Tumbling:
         if self.size == 1:
             return times + later if later else times
         if self.zone is None:
-            return (times // self.size + later) * self.size
+            numbers = times // self.size
+            if later:
+                numbers += later
+            numbers *= self.size
+            return numbers
         midnights = (zones.to_clock(self.zone, times) // self.size + later) * self.size
         coded = pc.dictionary_encode(arrays.column(midnights))
         starts = zones.to_instant(self.zone, arrays.values(coded.dictionary))

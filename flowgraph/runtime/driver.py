@@ -14,7 +14,7 @@ from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.sequencer import Step
 from flowgraph.runtime.station import Station
 
-_LONG = 0.003
+_LONG = 0.005
 """Work that is expected to take more seconds than this goes to a thread."""
 _FEW_ROWS = 512
 _LARGE_STATE = 16 * 2**20
@@ -95,7 +95,7 @@ class Driver(Station):
                     if size > BATCH_ROWS:
                         return made, False
         if started:
-            self._seconds_a_row = (self._seconds_a_row + (thread_time() - started) / rows) / 2
+            self._seconds_a_row = (thread_time() - started) / rows
         return made, True
 
     def _weigh(self) -> None:

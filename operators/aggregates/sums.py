@@ -35,8 +35,8 @@ class ExactTotal:
         self._wild = slots.column(np.float64, width=0)
 
     def add(self, slots: Indices, values: Doubles, weights: Indices) -> None:
-        wild = ~(np.abs(values) < _HUGE)
-        if wild.any():
+        if not -_HUGE < values.min(initial=0) <= values.max(initial=0) < _HUGE:
+            wild = ~(np.abs(values) < _HUGE)
             self._add_wild(slots[wild], values[wild], weights[wild])
             values = np.where(wild, 0.0, values)
         slots, spilled = _cascade(slots, values, weights, self._cells.values, self._exact)
@@ -197,6 +197,10 @@ def _cascade(
     for i in range(len(slots)):
         slot, times = np.uint64(slots[i]), abs(weights[i])
         value = values[i] if weights[i] > 0 else -values[i]
+        if times == 1 and not exact and cells.shape[1] == 2:  # The usual case, as a straight line.
+            cells[slot, 0], carry = _two_sum(cells[slot, 0], value)
+            cells[slot, 1] += carry
+            continue
         while times:  # By doubling, which is exact.
             if times & 1:
                 carry = value

@@ -16,7 +16,7 @@ from flowgraph.core.types import INTEGER
 
 _FIRST_CAPACITY = 64
 _KEEP_CAPACITY = 8192
-_CACHED_ENTRIES = 2**15
+_GUESSED_ROWS = 256
 _AHEAD = 8
 _LOW = 0xFFFFFFFF
 _MIXER = -0x61C8864680B583EB  # The golden ratio in 64 bits.
@@ -115,12 +115,12 @@ class KeyTable:
         words, offsets, text = self._codec.encode(keys.columns(), keys.size)
         if insert and len(offsets):
             self._reserve_text(int(offsets[-1] - offsets[0]))
-        slots, done = hash_rows(words, offsets, text), 0
-        if not _guess(words, offsets, text, slots, self._entries, self._words.values, self._text):
-            return slots
+        hashes, slots, done = hash_rows(words, offsets, text), np.empty(keys.size, np.int64), 0
         while True:
             stored = self._entries, self._words.values, self._tags.values, self._text, self._spare
-            done = _probe(words, offsets, text, slots, done, insert, *stored, self._counters)
+            done = _probe(
+                words, offsets, text, hashes, slots, done, insert, *stored, self._counters
+            )
             if done == keys.size:
                 return slots
             self._resize(self._capacity * (4 if self._capacity < 2**20 else 2))
@@ -191,51 +191,46 @@ def hash_rows(words: IntGrid, offsets: Ints, text: Bytes) -> Indices:
     return hashes
 
 
-@kernel
+@inline
 def _guess(
     words: IntGrid,
     offsets: Ints,
     text: Bytes,
+    rows: tuple[int, int],
+    hashes: Ints,
     slots: OutInts,
     entries: OutInts,
     stored: IntGrid,
     stored_text: OutBytes,
-) -> int:
-    """Turn the hashes in `slots` into the slots of keys that lie at or next to their place, and
-    into ~hash for the others. With no branch on the data, many cache misses overlap.
+) -> None:
+    """The slots of those rows whose keys lie at or next to their place, and -1 for the others.
 
-    Returns how many are left.
+    It has no branch on the data, so its cache misses overlap.
     """
-    width, mask, left = words.shape[0], len(entries) - 1, 0
-    guesses, differ = np.empty(len(slots), np.uint64), np.empty(len(slots), np.int64)
-    for row in range(len(slots)):
-        hashed = slots[row]
+    width, mask = words.shape[0], len(entries) - 1
+    first, stop = np.uint64(rows[0]), np.uint64(rows[1])
+    for row in range(first, stop):
+        hashed = hashes[row]
         at, beside = entries[np.uint64(hashed & mask)], entries[np.uint64((hashed + 1) & mask)]
         entry = at if at >> 32 & _LOW == hashed else beside
-        differ[row] = (entry >> 32 & _LOW ^ hashed) | (entry == 0)
-        guesses[row] = 0 if differ[row] else (entry & _LOW) - 1
+        slots[row] = (entry & _LOW) - 1 if entry >> 32 & _LOW == hashed else -1
     for word in range(width):
-        for row in range(len(slots)):
-            differ[row] |= stored[guesses[row], word] ^ words[word, row]
-    for row in range(len(offsets) - 1):
-        ours, theirs, unlike = np.uint64(stored[guesses[row], width]), np.uint64(offsets[row]), 0
-        for i in range(np.uint64(0 if differ[row] else offsets[row + 1] - offsets[row])):
-            unlike |= stored_text[ours + i] ^ text[theirs + i]
-        differ[row] |= unlike
-    for row in range(len(slots)):
-        slots[row] = ~slots[row] if differ[row] else np.int64(guesses[row])
-        left += differ[row] != 0
-    return left
-
-
-@inline
-def _likely_slot(entries: Indices, hashed: int) -> int:
-    """A slot near the hash's place that has this hash, or else 0."""
-    found = 0
-    for step in range(3):
-        entry = entries[np.uint64((hashed + step) & (len(entries) - 1))]
-        found = entry & _LOW if entry >> 32 & _LOW == hashed else found
-    return max(found - 1, 0)
+        for row in range(first, stop):
+            slot = slots[row]
+            slots[row] = slot if stored[np.uint64(max(slot, 0)), word] == words[word, row] else -1
+    if len(offsets):
+        for row in range(first, stop):
+            prefetch(stored_text, stored[max(slots[row], 0), width])
+        for row in range(first, stop):
+            if slots[row] >= 0:
+                ours, theirs, differ = (
+                    np.uint64(stored[slots[row], width]),
+                    np.uint64(offsets[row]),
+                    0,
+                )
+                for i in range(np.uint64(offsets[np.int64(row) + 1] - offsets[row])):
+                    differ |= stored_text[ours + i] ^ text[theirs + i]
+                slots[row] = -1 if differ else slots[row]
 
 
 @kernel
@@ -243,6 +238,7 @@ def _probe(
     words: IntGrid,
     offsets: Ints,
     text: Bytes,
+    hashes: Ints,
     slots: OutInts,
     first: int,
     insert: bool,
@@ -253,18 +249,17 @@ def _probe(
     spare: OutInts,
     counters: OutInts,
 ) -> int:
-    """Turn each ~hash in `slots` into a slot, until the table is full. Returns the rows done."""
-    width, mask = words.shape[0], len(entries) - 1
-    far = len(slots) - 3 * _AHEAD if mask > _CACHED_ENTRIES else 0
+    """Find or make the slots of the rows from `first`, until the table is full. Returns the end."""
+    width, mask, guessed = words.shape[0], len(entries) - 1, first
     for row in range(first, len(slots)):
-        if row < far:  # A look-up misses the cache up to three times, one after another.
-            prefetch(entries, ~slots[row + 3 * _AHEAD] & mask)
-            prefetch(stored, _likely_slot(entries, ~slots[row + 2 * _AHEAD]))
-            if len(offsets):
-                prefetch(stored_text, stored[_likely_slot(entries, ~slots[row + _AHEAD]), width])
-        hashed = ~slots[row]
-        if hashed < 0:
+        if row == guessed:
+            guessed = min(row + _GUESSED_ROWS, len(slots))
+            _guess(
+                words, offsets, text, (row, guessed), hashes, slots, entries, stored, stored_text
+            )
+        if slots[np.uint64(row)] >= 0:
             continue
+        hashed = hashes[row]
         start, size = (offsets[row], offsets[row + 1] - offsets[row]) if len(offsets) else (0, 0)
         at, slot = hashed & mask, -1
         while slot < 0 and entries[np.uint64(at)]:

@@ -10,9 +10,20 @@ from flowgraph.connectors.formats.survey import BLANKS
 from flowgraph.core.conform import fold
 from flowgraph.core.parse import Spelling, parse
 from flowgraph.core.pyvalues import python_values
+from flowgraph.core.rows import RowReader
 from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, NULL, TEXT, TIME, TIMESTAMP
 
 _PARSED = (BOOLEAN, INTEGER, FLOAT, DATE, TIME, TIMESTAMP)
+
+
+def check_loosely(
+    objects: Mapping[int, dict[Any, Any]], reader: RowReader, spelling: Spelling
+) -> tuple[list[Any], dict[int, str]]:
+    """The checked rows, and the reason for each of the others, under its own number."""
+    places, rows = list(objects), list(objects.values())
+    coerce(rows, reader.schema, spelling)
+    checked, unfit = reader.check_many(rows)
+    return checked, {places[index]: reason for index, reason in unfit.items()}
 
 
 def coerce(rows: Sequence[dict[Any, Any]], schema: pa.Schema, spelling: Spelling) -> None:

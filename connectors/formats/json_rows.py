@@ -1,6 +1,7 @@
 """Lines of JSON as rows: many at once where they are as expected, and else one by one."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -8,13 +9,19 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from flowgraph.connectors.formats.lines import NOT_UTF8, Lines, is_utf8
+from flowgraph.core.batch import Batch
 from flowgraph.core.conform import fold
 from flowgraph.core.declared import Declared, Kind, struct_of
+from flowgraph.core.rows import RowWriter
 from flowgraph.core.types import NULL
 
 DEEPEST = 100
+TOO_DEEP = f"it is nested more than {DEEPEST} deep."
+MISFITS = (msgspec.DecodeError, UnicodeError, RecursionError)
+JSON = msgspec.json.Encoder(decimal_format="number")
 _SLICE_BYTES, _SLICE_LINES = 256 << 10, 2048
 _PIECE_BYTES, _PIECE_LINES = 32 << 10, 256
 
@@ -43,8 +50,15 @@ def _cut(lines: Lines, span: range, size: int, count: int) -> Iterator[range]:
         start = int(stop)
 
 
-def strict_decoder(columns: Sequence[Declared], keys: Sequence[str] = ()) -> Decode:
-    """Decodes rows that spell their keys like this, and need no conversion."""
+def row_maker(schema: pa.Schema) -> Callable[[Batch], list[Any]]:
+    """Makes rows that msgspec encodes under the names of the columns."""
+    writer = RowWriter(schema)
+    named_alike = list(writer.type.__struct_encode_fields__) == schema.names
+    return writer.structs if named_alike else writer.dicts
+
+
+def strict_type(columns: Sequence[Declared], keys: Sequence[str] = ()) -> type[msgspec.Struct]:
+    """The type of rows that spell their keys like this, and need no conversion."""
     spelled = {fold(key): key for key in keys}
     known = [replace(each, name=spelled.pop(fold(each.name), each.name)) for each in columns]
     attributes = {fold(each.attribute) for each in columns}
@@ -54,12 +68,16 @@ def strict_decoder(columns: Sequence[Declared], keys: Sequence[str] = ()) -> Dec
         for place, key in enumerate(spelled.values())
         if fold(key) not in attributes
     ]
-    decoder = msgspec.json.Decoder(struct_of([*known, *ignored]))
+    return struct_of([*known, *ignored])
+
+
+def strict_decoder(columns: Sequence[Declared], keys: Sequence[str] = ()) -> Decode:
+    decoder = msgspec.json.Decoder(strict_type(columns, keys))
 
     def decode(lines: Lines, span: range) -> list[Any] | None:
         try:
             rows = decoder.decode_lines(lines.view(span))
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except MISFITS:
             return None
         return rows if len(rows) == len(span) else None
 
@@ -70,24 +88,25 @@ def objects_in(lines: Lines, span: range) -> tuple[dict[int, dict[str, Any]], di
     """By line: the objects, and what is wrong with the other lines that are not blank."""
     objects, bad = {}, {}
     for line, raw in enumerate(lines.raw(span.start, len(span)).split(b"\n"), span.start):
-        if raw := raw.removeprefix(b"\xef\xbb\xbf").strip():
+        if raw := raw.removeprefix(BOM_UTF8).strip():
             try:
-                objects[line] = _object(raw)
+                objects[line] = object_in(raw)
             except ValueError as error:
                 bad[line] = str(error)
     return objects, bad
 
 
-def _object(raw: bytes) -> dict[str, Any]:
+def object_in(raw: bytes) -> dict[str, Any]:
+    """The object, or a ValueError that says why there is none."""
     try:
-        value = _loads(raw)
+        value = _loads(raw.removeprefix(BOM_UTF8))
         deep = len(raw) > 2 * DEEPEST and raw.count(b"{") + raw.count(b"[") > DEEPEST
-        if deep and _is_too_deep(value):
+        if deep and is_too_deep(value):
             raise RecursionError
     except RecursionError:
-        raise ValueError(f"it is nested more than {DEEPEST} deep.") from None
+        raise ValueError(TOO_DEEP) from None
     except (ValueError, msgspec.DecodeError) as error:
-        problem = f"it is not valid JSON ({error}). Each line must be one whole object."
+        problem = f"it is not valid JSON ({error}). Each row must be one whole object."
         raise ValueError(problem if is_utf8(raw) else NOT_UTF8) from None
     if not isinstance(value, dict):
         raise ValueError('it is not a JSON object. Each row must look like {"column": value}.')
@@ -100,7 +119,7 @@ def _loads(raw: bytes) -> Any:
     return msgspec.json.decode(raw)
 
 
-def _is_too_deep(value: Any) -> bool:
+def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(DEEPEST):
         inner = (each.values() if isinstance(each, dict) else each for each in level)

@@ -7,14 +7,20 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any, BinaryIO
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
-from flowgraph.connectors.formats.coerce import coerce
+from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.json_arrays import one_value_a_line
-from flowgraph.connectors.formats.json_rows import objects_in, pieces, slices, strict_decoder
+from flowgraph.connectors.formats.json_rows import (
+    JSON,
+    objects_in,
+    pieces,
+    row_maker,
+    slices,
+    strict_decoder,
+)
 from flowgraph.connectors.formats.lines import Lines, as_utf8, encoding_option, split_lines
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.formats.values import ValueSurvey
@@ -26,7 +32,7 @@ from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, Rejection
 from flowgraph.core.declared import columns_of
 from flowgraph.core.errors import PlanError
-from flowgraph.core.rows import RowReader, RowWriter
+from flowgraph.core.rows import RowReader
 from flowgraph.core.types import NULL
 
 BLOCK = 4 << 20
@@ -129,12 +135,10 @@ class JsonDecoder(Decoder):
 
     def _decode_each(self, lines: Lines, span: range) -> _Decoded:
         objects, bad = objects_in(lines, span)
-        places, rows = list(objects), list(objects.values())
-        coerce(rows, self._reader.schema, self._spelling)
-        checked, unfit = self._reader.check_many(rows)
-        bad |= {places[index]: reason for index, reason in unfit.items()}
+        checked, unfit = check_loosely(objects, self._reader, self._spelling)
+        bad |= unfit
         rejected = [lines.reject(line, bad[line]) for line in sorted(bad)]
-        return checked, [line for line in places if line not in bad], rejected
+        return checked, [line for line in objects if line not in bad], rejected
 
 
 def _locator(lines: Lines, places: list[Sequence[int]]) -> Callable[[int], tuple[str, Any]]:
@@ -189,12 +193,10 @@ def _survey_all(survey: ValueSurvey, blocks: Iterator[Lines], where: str) -> Non
 
 class JsonEncoder(Encoder):
     def __init__(self, options: Options, extension: str) -> None:
-        self._encode = msgspec.json.Encoder(decimal_format="number").encode_lines
+        self._encode = JSON.encode_lines
 
     def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
-        self._stream, writer = stream, RowWriter(schema)
-        named_alike = list(writer.type.__struct_encode_fields__) == schema.names
-        self._rows = writer.structs if named_alike else writer.dicts
+        self._stream, self._rows = stream, row_maker(schema)
 
     def write(self, data: pa.RecordBatch) -> None:
         for piece in Batch.from_arrow(data).pieces(max(1, 8192 // data.num_columns)):

@@ -1,0 +1,92 @@
+"""Formats for brokers, where each message is bytes of its own, and a bad one harms no other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from flowgraph.connectors.formats.lines import LONGEST_ROW
+from flowgraph.connectors.formats.survey import Speller
+from flowgraph.connectors.options import Options
+from flowgraph.core.batch import Batch
+from flowgraph.core.rows import RowReader
+
+MESSAGE_FORMATS = {"json": "json_messages"}
+"""Each format's module in this package."""
+
+Payload = bytes | None
+"""None is a message with no value, such as a Kafka tombstone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    batch: Batch
+    origins: Sequence[int]
+    """For each row, the place of its payload. It never falls. A payload may give several rows, or
+    none, and `origins` is `range(len(payloads))` where each gave one."""
+    bad: dict[int, str] = field(default_factory=dict)
+    """By place, the reason for each payload that was rejected. Those give no rows."""
+
+
+class MessageDecoder:
+    deletes = False
+    """Whether its rows replace and delete others, and so need a table with a primary key."""
+
+    def __init__(self, spec: Any, options: Options) -> None:
+        self._spelling = Speller(options, decimals=False).settle(options.where, {}, ())
+        self._reader = RowReader(spec, self._spelling.timezone)
+        self.schema: pa.Schema = self._reader.schema
+
+    async def decode(self, payloads: Sequence[Payload]) -> Decoded:
+        """It shares the loop as it works, and never raises for what a payload holds."""
+        raise NotImplementedError
+
+
+class MessageEncoder:
+    takes_changes = False
+    """Whether its payloads tell a retraction from an addition."""
+
+    def __init__(self, options: Options) -> None:
+        pass
+
+    async def encode(self, schema: pa.Schema, batch: Batch) -> list[bytes]:
+        """A payload for each row, in order."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MessageFormat:
+    decoder: Callable[[Any, Options], MessageDecoder]
+    encoder: Callable[[Options], MessageEncoder]
+
+
+def message_decoder(spec: Any, options: Options) -> MessageDecoder:
+    """The decoder that `format=` names, JSON by default, for rows of the declared schema."""
+    format_ = _load(options)
+    if spec is None:
+        raise options.error(
+            "the columns of messages must be declared. Give a class of its rows, or CREATE TABLE."
+        )
+    return format_.decoder(spec, options)
+
+
+def message_encoder(options: Options) -> MessageEncoder:
+    """The encoder that `format=` names, JSON by default."""
+    return _load(options).encoder(options)
+
+
+def require_content(payload: Payload) -> bytes:
+    """The payload, or a ValueError if it is too small or too large to be decoded."""
+    if not payload:
+        raise ValueError("the message is empty.")
+    if len(payload) > LONGEST_ROW:
+        raise ValueError(f"the message is over {LONGEST_ROW >> 20} MB long.")
+    return payload
+
+
+def _load(options: Options) -> MessageFormat:
+    module = MESSAGE_FORMATS[options.choice("format", MESSAGE_FORMATS) or "json"]
+    format_: MessageFormat = import_module(f"{__package__}.{module}").MESSAGES
+    return format_

@@ -3,9 +3,8 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -18,12 +17,12 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.errors import PlanError
 from flowgraph.spatial.formats import Features, column_of, frame_features, read_features
-from flowgraph.spatial.members import make_members
-from flowgraph.spatial.shapes import is_region
+from flowgraph.spatial.members import Members, make_member, make_members
+from flowgraph.spatial.shapes import Shapes
+from flowgraph.spatial.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
-    from flowgraph.spatial.locate import Locator
 
 _log = logging.getLogger("flowgraph")
 _NAMED_IN_WARNING = 20
@@ -36,7 +35,7 @@ class Matches:
     points: Indices
     """Positions in the arrays that were given."""
     members: Indices
-    """Positions in the set."""
+    """Member numbers: positions in the set, counting those that were removed."""
     _ids: pa.Array
 
     @property
@@ -97,42 +96,109 @@ class GeoSet:
         return geoset
 
     def _load(self, features: Features, id: str | None, crs: object, place: str) -> None:
-        members = make_members(features._replace(crs=str(crs)) if crs else features, id, place)
-        self.ids, self.id_column, self.attributes, self.geometries, self.repaired = members
-        self._id_list = self.ids.to_pylist()
-        self._index: CellIndex | None = None
-        self._building = threading.Lock()
-        if self.repaired:
-            named = [f"{id_} ({fault})" for id_, fault in self.repaired.items()]
-            more = ", and others: see GeoSet.repaired" if named[_NAMED_IN_WARNING:] else ""
-            shown = ", ".join(named[:_NAMED_IN_WARNING])
-            _log.warning("%s: repaired invalid regions: %s%s", place, shown, more)
+        features = features._replace(crs=str(crs)) if crs else features
+        self._begin(Snapshot(_warn_of_repairs(make_members(features, id, place), place)))
+
+    def _begin(self, snapshot: Snapshot) -> None:
+        self._now = snapshot
+        self._changing = threading.RLock()
+        self._watchers: dict[object, Callable[[Snapshot], object]] = {}
 
     def __len__(self) -> int:
-        return len(self.geometries)
+        return len(self._now)
+
+    def __contains__(self, id: object) -> bool:
+        return self._now.number(id) is not None
 
     def __repr__(self) -> str:
         return f"<GeoSet of {len(self):,} members>"
 
     @property
+    def ids(self) -> pa.Array:
+        now = self._now
+        return now.ids.filter(now.present)
+
+    @property
+    def geometries(self) -> Shapes:
+        now = self._now
+        return now.geometries[now.present]
+
+    @property
+    def attributes(self) -> dict[str, pa.Array]:
+        now = self._now
+        return {name: column.filter(now.present) for name, column in now.attributes.items()}
+
+    @property
+    def id_column(self) -> str | None:
+        return self._now.id_column
+
+    @property
+    def repaired(self) -> dict[Any, str]:
+        return self._now.repaired
+
+    @property
     def has_regions(self) -> bool:
-        return bool(is_region(self.geometries).any())
+        return self._now.has_regions
 
     @property
     def index(self) -> "CellIndex":
-        """Slow the first time, so an event loop should ask from a thread."""
-        if self._index is None:
-            from flowgraph.spatial.index import build_index
+        """That of `snapshot()`: it speaks of member numbers, not of positions in `ids`."""
+        return self._now.index
 
-            with self._building:
-                self._index = self._index or build_index(self.geometries)
-        return self._index
+    def snapshot(self) -> Snapshot:
+        """The set as it is now, at no cost. Later changes leave it as it is.
 
-    @cached_property
-    def _locator(self) -> "Locator":
-        from flowgraph.spatial.locate import Locator
+        An analysis or an operator takes one, and reads ids, geometries and index only from it.
+        """
+        return self._now
 
-        return Locator(self.index)
+    def watch(self, tell: Callable[[Snapshot], object]) -> Callable[[], object]:
+        """Call `tell` with each new version, until the function that is returned is called.
+
+        It is called in order, in the thread that makes the change, so it must be quick. Take
+        `snapshot()` after this, to miss nothing.
+        """
+        token = object()
+        self._watchers[token] = tell
+        return lambda: self._watchers.pop(token, None)
+
+    def add(
+        self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a curve, a region or a point under a new id. An attribute left out is None."""
+        with self._changing:
+            if id in self:
+                raise PlanError(f"GeoSet: it already has a member {id!r}. Use replace.")
+            self._put(id, geometry, attributes or {})
+
+    def replace(
+        self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Give a member another geometry. An attribute left out keeps its value."""
+        with self._changing:
+            number = self._now.require(id)
+            self._put(id, geometry, self._now.attributes_of(number) | dict(attributes or {}))
+
+    def remove(self, *ids: Any) -> None:
+        """Remove members, all in one change."""
+        with self._changing:
+            numbers = np.array([self._now.require(id_) for id_ in ids], np.int64)
+            self._publish(self._now.without(numbers))
+
+    def update(self, other: "GeoSet") -> None:
+        """Add all the members of another set, or replace those with their ids, in one change."""
+        new = Members(other.ids, None, other.attributes, other.geometries, other.repaired)
+        with self._changing:
+            self._publish(self._now.with_members(new))
+
+    def _put(self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any]) -> None:
+        new = make_member(id, _shapes_of([geometry]), attributes)
+        self._publish(self._now.with_members(_warn_of_repairs(new, "GeoSet")))
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        self._now = snapshot
+        for tell in list(self._watchers.values()):
+            tell(snapshot)
 
     @overload
     def locate(self, lon: float, lat: float, *, border: bool = True) -> list[Any]: ...
@@ -143,14 +209,22 @@ class GeoSet:
 
         A region holds the points of its border, unless `border` is false.
         """
+        now = self._now
         if isinstance(lon, float | int | np.number):
-            members = self._locator.one(float(lon), float(lat), border)
-            return [self._id_list[each] for each in members]
+            return [now.id_list[each] for each in now.locator.one(float(lon), float(lat), border)]
         xs, ys = np.ascontiguousarray(lon, np.float64), np.ascontiguousarray(lat, np.float64)
         if xs.ndim != 1 or xs.shape != ys.shape:
             raise ValueError(f"lon and lat must be of one length, not {xs.shape} and {ys.shape}.")
-        pairs = self._locator.many(xs, ys, border)
-        return Matches(pairs[0], pairs[1], self.ids)
+        pairs = now.locator.many(xs, ys, border)
+        return Matches(pairs[0], pairs[1], now.ids)
+
+
+def _warn_of_repairs(members: Members, place: str) -> Members:
+    if named := [f"{id_} ({fault})" for id_, fault in members.repaired.items()]:
+        more = ", and others: see GeoSet.repaired" if named[_NAMED_IN_WARNING:] else ""
+        shown = ", ".join(named[:_NAMED_IN_WARNING])
+        _log.warning("%s: repaired invalid regions: %s%s", place, shown, more)
+    return members
 
 
 def _shapes_of(geometries: Iterable[Any] | shapely.Geometry) -> NDArray[np.object_]:

@@ -1,5 +1,6 @@
 """From features as a file has them to members: in lon and lat, valid, and one to an id."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
+from flowgraph.core.arrays import Indices
 from flowgraph.core.conform import conform_table, fold
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.types import sql_name
 from flowgraph.spatial.coordinates import to_lon_lat, why_off_earth
-from flowgraph.spatial.formats import Features
+from flowgraph.spatial.formats import Features, column_of
 from flowgraph.spatial.shapes import (
     Shapes,
     in_slices,
@@ -53,6 +56,54 @@ def make_members(features: Features, id_name: str | None, place: str) -> Members
         ids, shapes = ids.take(firsts), shapes[firsts]
         attributes = {name: column.take(firsts) for name, column in attributes.items()}
     return Members(ids, id_column, attributes, shapes, repaired)
+
+
+def make_member(id: Any, shapes: Shapes, attributes: Mapping[str, Any]) -> Members:
+    """One member, as a user gives it."""
+    [ids] = conform_table(pa.table({"id": column_of([id])})).columns
+    if ids.null_count or pa.types.is_nested(ids.type):
+        raise PlanError(f"GeoSet: {id!r:.60} cannot be an id. Give a number or a text.")
+    table = conform_table(pa.table({name: column_of([each]) for name, each in attributes.items()}))
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    shapes = _in_degrees(Features(table, shapes, None), ids, "GeoSet")
+    return Members(ids.combine_chunks(), None, columns, shapes, _repair_all(shapes, ids, "GeoSet"))
+
+
+def merge_members(old: Members, new: Members) -> tuple[Members, Indices]:
+    """The old members with the new in their places or after them, and where the new ones are."""
+    ids = _chain("id", old.ids, new.ids)
+    numbers = pc.index_in(ids[len(old.ids) :], ids[: len(old.ids)]).fill_null(-1).to_numpy()
+    is_added = numbers < 0
+    numbers = np.where(is_added, len(old.ids) + is_added.cumsum() - 1, numbers)
+    rows = np.arange(len(old.ids) + is_added.sum())
+    rows[numbers] = len(old.ids) + np.arange(len(numbers))
+    given = new.attributes | ({old.id_column: new.ids} if old.id_column else {})
+    attributes = {
+        name: _chain(
+            name,
+            old.attributes.get(name, pa.nulls(len(old.ids))),
+            given.get(name, pa.nulls(len(new.ids))),
+        ).take(rows)
+        for name in old.attributes | given
+    }
+    stale = set(new.ids.to_pylist())
+    repaired = {id_: fault for id_, fault in old.repaired.items() if id_ not in stale}
+    shapes = np.concatenate([old.shapes, new.shapes])[rows]
+    merged = Members(ids.take(rows), old.id_column, attributes, shapes, repaired | new.repaired)
+    return merged, numbers
+
+
+def _chain(name: str, old: pa.Array, new: pa.Array) -> pa.Array:
+    """One column after the other, in a type that holds both."""
+    tables = [pa.table([column], [name]) for column in (old, new) if len(column)]
+    try:
+        both = pa.concat_tables(tables, promote_options="permissive") if tables else None
+    except pa.ArrowException as error:
+        raise PlanError(
+            f"GeoSet: its {name} is {sql_name(old.type)}, but {new[0].as_py()!r:.60} is "
+            f"{sql_name(new.type)}. Give a value of the set's type."
+        ) from error
+    return both[name].combine_chunks() if both else old
 
 
 def _choose_ids(

@@ -1,0 +1,118 @@
+"""One version of a GeoSet, which never changes."""
+
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from flowgraph.core.arrays import Indices, Mask
+from flowgraph.core.errors import PlanError, suggest
+from flowgraph.spatial.members import Members, merge_members
+from flowgraph.spatial.shapes import is_region
+
+if TYPE_CHECKING:
+    from flowgraph.spatial.index import CellIndex
+    from flowgraph.spatial.locate import Locator
+
+
+class Snapshot:
+    """The members of a set at one moment, by member number. Any thread may read it.
+
+    An id keeps its number in all later versions, also if it is removed and added again, and a new
+    id gets the next number. `ids`, `geometries`, `present`, `revisions` and each of `attributes`
+    have an item for each number, and `index` speaks of these numbers. A removed member keeps its id
+    and attributes, but its geometry is None and `present` is false.
+    """
+
+    def __init__(
+        self, members: Members, present: Mask | None = None, index: "CellIndex | None" = None
+    ) -> None:
+        self.members = members
+        self.ids, self.id_column, self.attributes, self.geometries, self.repaired = members
+        self.present = np.ones(len(self.ids), np.bool_) if present is None else present
+        self.version = 0
+        self.revisions = np.zeros(len(self.ids), np.int64)
+        """The version in which each member last changed."""
+        self._indexed = None if index is None else (index, 0)
+        """The newest index that is known, and the version that it is of."""
+        self._building = threading.Lock()
+
+    def __len__(self) -> int:
+        """How many members are present."""
+        return int(np.count_nonzero(self.present))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @cached_property
+    def id_list(self) -> list[Any]:
+        return list(self.ids.to_pylist())
+
+    @cached_property
+    def _numbers(self) -> dict[Any, int]:
+        return {id_: number for number, id_ in enumerate(self.id_list)}
+
+    def number(self, id: Any) -> int | None:
+        """The number of the member that has this id, if one is present."""
+        number = self._numbers.get(id)
+        return number if number is not None and self.present[number] else None
+
+    def require(self, id: Any) -> int:
+        """As `number`, but an unknown id is an error."""
+        if (number := self.number(id)) is None:
+            known = self.ids.filter(self.present).to_pylist()
+            alike = [each for each in known if str(each) == str(id)]
+            hint = f"Did you mean {alike[0]!r}?" if alike else suggest(str(id), map(str, known))
+            raise PlanError(f"GeoSet: it has no member {id!r}. {hint}")
+        return number
+
+    def attributes_of(self, number: int) -> dict[str, Any]:
+        return {name: column[number].as_py() for name, column in self.attributes.items()}
+
+    @property
+    def has_regions(self) -> bool:
+        return bool(is_region(self.geometries).any())
+
+    @property
+    def index(self) -> "CellIndex":
+        """Of the regions. Slow the first time, so an event loop should ask from a thread."""
+        from flowgraph.spatial.index import build_index
+
+        with self._building:
+            if self._indexed is None or self._indexed[1] != self.version:
+                self._indexed = build_index(self.geometries), self.version
+            return self._indexed[0]
+
+    @cached_property
+    def locator(self) -> "Locator":
+        from flowgraph.spatial.locate import Locator
+
+        return Locator(self.index)
+
+    def changed_since(self, older: "Snapshot") -> Indices:
+        """The ascending numbers of the members added, replaced or removed since an older version.
+
+        Those that are new may lie past the end of the older version's arrays.
+        """
+        return (self.revisions > older.version).nonzero()[0]
+
+    def with_members(self, new: Members) -> "Snapshot":
+        """The next version, in which these are added or replace those that have their ids."""
+        members, numbers = merge_members(self.members, new)
+        return self._next(members, numbers, True)
+
+    def without(self, numbers: Indices) -> "Snapshot":
+        shapes, gone = self.geometries.copy(), self.ids.take(pa.array(numbers)).to_pylist()
+        shapes[numbers] = None
+        repaired = {id_: self.repaired[id_] for id_ in self.repaired.keys() - gone}
+        return self._next(self.members._replace(shapes=shapes, repaired=repaired), numbers, False)
+
+    def _next(self, members: Members, changed: Indices, are_present: bool) -> "Snapshot":
+        after = Snapshot(members)
+        after.version, after._indexed = self.version + 1, self._indexed
+        after.present[: len(self.ids)] = self.present
+        after.revisions[: len(self.ids)] = self.revisions
+        after.present[changed], after.revisions[changed] = are_present, after.version
+        return after

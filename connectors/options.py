@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
+from flowgraph.connectors.urls import concealer, redact
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.link import Link
 
 FLOW_OPTIONS = ("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle")
 """What the flow itself takes for every source. Known here only to be suggested."""
@@ -14,7 +16,10 @@ class Options:
     """A connector asks for each option that it knows, and `check` refuses whatever is left."""
 
     def __init__(self, where: str, given: Mapping[str, object], also: Collection[str] = ()) -> None:
-        self.where = where
+        """`where` is the location, or the name of an object."""
+        self.where = redact(where)
+        self.conceal = concealer(where, given)
+        """Takes this connector's passwords out of a text."""
         self._given = {name.lower(): value for name, value in given.items() if value is not None}
         self._asked: list[str] = []
         self._also = also
@@ -41,11 +46,19 @@ class Options:
             raise self.error(f"{name}={value} must be a whole number, {least} or more.")
         return None if value is None else int(value)
 
+    def dotted(self) -> dict[str, str]:
+        """Those with a dot in their names, which are a client library's own settings."""
+        return {name: self.text(name) or "" for name in self._given if "." in name}
+
     def check(self) -> None:
         for name in self._given:
             if name not in self._asked:
                 known = [*self._asked, *self._also]
                 raise self.error(f"option {name} is unknown here. {suggest(name, known)}")
+
+    def link(self, *outages: type[Exception]) -> Link:
+        """For a connection that is tried again after these errors, and after any OSError."""
+        return Link(self.where, (OSError, *outages), self.conceal)
 
     def error(self, problem: str) -> PlanError:
         return PlanError(f"{self.where}: {problem}")

@@ -1,11 +1,12 @@
 """Finds the connector for a URL or an object, and applies the options that all of them share."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from flowgraph.connectors.options import FLOW_OPTIONS, Options
 from flowgraph.connectors.urls import redact, scheme_of
 from flowgraph.core import arrays
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Sink, Source
+from flowgraph.core.connector import Chunk, Position, Sink, Source, Terms
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.time import BEGINNING
 from flowgraph.core.types import INTEGER
@@ -30,6 +31,27 @@ class Connector:
 
     source: Callable[[str, Any, Options], Source] | None = None
     sink: Callable[[str, Options], Sink] | None = None
+    summary: str = ""
+    """One line, with the form of its URLs."""
+    source_options: Mapping[str, str] = field(default_factory=dict)
+    """Each option's name, and what it does in a few words."""
+    sink_options: Mapping[str, str] = field(default_factory=dict)
+    requires: str | None = None
+    """A module that it imports only once it is used, so that it can be listed without."""
+    extra: str | None = None
+    """The extra of flowgraph that installs that module."""
+
+    @property
+    def missing(self) -> str | None:
+        """What to install before it can be used, if anything."""
+        if self.requires is None or find_spec(self.requires):
+            return None
+        if self.extra is None:
+            return f"needs the module {self.requires}. Install it."
+        return (
+            f"needs the {self.extra} extra. In flowgraph's folder, run: "
+            f"pip install '.[{self.extra}]'"
+        )
 
 
 _connectors: dict[str, Connector] = {}
@@ -38,6 +60,23 @@ _connectors: dict[str, Connector] = {}
 def register(scheme: str, connector: Connector) -> None:
     """Serve `scheme://` URLs, as a `flowgraph.connectors` entry point would."""
     _connectors[scheme.lower()] = connector
+
+
+def schemes() -> list[str]:
+    """Those that are installed or registered."""
+    return sorted({*_connectors, *entry_points(group=GROUP).names})
+
+
+def connector_for(scheme: str) -> Connector:
+    if scheme not in _connectors:
+        if scheme not in (known := schemes()):
+            raise PlanError(f"no connector for {scheme}:// is installed. {suggest(scheme, known)}")
+        try:
+            register(scheme, entry_points(group=GROUP)[scheme].load())
+        except ImportError as error:
+            problem = f"the {scheme}:// connector needs a package that is missing: {error}."
+            raise PlanError(f"{problem} Install it.") from error
+    return _connectors[scheme]
 
 
 def open_source(
@@ -78,31 +117,40 @@ def open_sink(target: Any, options: Mapping[str, object] | None = None) -> Sink:
 
 def _describe(origin: Any) -> str:
     if isinstance(origin, str | os.PathLike):
-        return redact(os.fspath(origin))
+        return os.fspath(origin)
     return getattr(origin, "__qualname__", type(origin).__name__)
 
 
 def _find(location: str) -> Connector:
     scheme = scheme_of(location)
-    if scheme not in _connectors:
-        installed = {each.name: each for each in entry_points(group=GROUP)}
-        if scheme not in installed:
-            raise PlanError(
-                f"{redact(location)}: no connector for {scheme}:// is installed. "
-                f"{suggest(scheme, [*installed, *_connectors])}"
-            )
-        try:
-            register(scheme, installed[scheme].load())
-        except ImportError as error:
-            problem = f"the {scheme}:// connector needs a package that is missing: {error}."
-            raise PlanError(f"{redact(location)}: {problem} Install it.") from error
-    return _connectors[scheme]
+    try:
+        connector = connector_for(scheme)
+    except PlanError as error:
+        raise PlanError(f"{redact(location)}: {error}") from error.__cause__
+    if connector.missing:
+        raise PlanError(f"{redact(location)}: {scheme}:// {connector.missing}")
+    return connector
 
 
 class _SmallChunks(Source):
     def __init__(self, whole: Source, rows: int) -> None:
         self.schema, self.finite, self.notes = whole.schema, whole.finite, whole.notes
+        self.link, self.seekable = whole.link, whole.seekable
         self._whole, self._rows = whole, rows
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        self._whole.seek(positions)
+
+    async def open(self, terms: Terms) -> None:
+        await self._whole.open(terms)
+
+    async def acknowledge(
+        self, partition: str, position: Position, receipts: Sequence[Any]
+    ) -> None:
+        await self._whole.acknowledge(partition, position, receipts)
+
+    async def close(self) -> None:
+        await self._whole.close()
 
     def stop(self) -> None:
         self._whole.stop()
@@ -116,12 +164,28 @@ class _SmallChunks(Source):
                     if start + self._rows >= batch.size:
                         floor = chunk.floor  # It holds only once the whole chunk is out.
                     yield replace(
-                        chunk,
+                        _with_positions(chunk, start, start + self._rows),
                         batch=batch.slice(start, start + self._rows),
                         locate=partial(_locate_from, chunk, start),
                         rejected=() if start else chunk.rejected,
                         floor=floor,
                     )
+
+
+def _with_positions(chunk: Chunk, start: int, stop: int) -> Chunk:
+    """With only the positions that are done once the rows from `start` to `stop` are."""
+    places, is_last = chunk.places, stop >= chunk.batch.size
+    if places is None:
+        return chunk if is_last else replace(chunk, positions=(), receipts=())
+    first = int(places[start]) if start else 0
+    own = slice(first, None if is_last else int(places[stop]))
+    return replace(
+        chunk,
+        positions=chunk.positions[own],
+        receipts=chunk.receipts[own],
+        places=places[start:stop] - first,
+        backlog=chunk.backlog or not is_last,
+    )
 
 
 def _locate_from(chunk: Chunk, start: int, row: int) -> tuple[str, Any]:
@@ -134,7 +198,8 @@ class _ChangeLog(Sink):
     takes_changes = True
 
     def __init__(self, rows: Sink) -> None:
-        self._rows = rows
+        self._rows, self.delivers_on_flush = rows, rows.delivers_on_flush
+        self.link, self.transactions = rows.link, rows.transactions
 
     async def open(self, schema: pa.Schema) -> None:
         if "_diff" in schema.names:

@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from flowgraph.core.errors import PlanError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")  # Two letters at least: C: is a drive.
 _OPTIONS = re.compile(r"\?(?=\s*[A-Za-z_][\w.-]*\s*=)")  # Any other ? belongs to a glob.
-_PASSWORD = re.compile(r"(://[^:/@]*:).*@", re.DOTALL)
+_PASSWORD = re.compile(r"(://(?:[^:/@]*:|(?=[^:/@]+@)))(.*)@", re.DOTALL)  # Or a lone token.
+_SECRET_NAME = re.compile(r"(?i)pass|pwd|secret|token|credential|jaas|key\.pem|api.?key|user.info")
 _SECRET = re.compile(r"(?i)([?&][\w.-]*(?:pass|pwd|secret|token|key|credential)[\w.-]*=)[^&]*")
 
 
@@ -39,3 +41,14 @@ def scheme_of(location: str) -> str:
 def redact(url: str) -> str:
     """The URL as it may be shown, without passwords or tokens."""
     return _PASSWORD.sub(r"\1***@", _SECRET.sub(r"\1***", url))
+
+
+def concealer(location: str, options: Mapping[str, object]) -> Callable[[str], str]:
+    """A function that takes the passwords of a source or a sink out of any text."""
+    secrets = {str(value) for name, value in options.items() if _SECRET_NAME.search(name)}
+    for url in (location, *map(str, options.values())):
+        if found := _PASSWORD.search(url):
+            secrets |= {found[2], unquote(found[2])}
+    longest_first = sorted(filter(None, secrets), key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+    return lambda text: pattern.sub("***", text)

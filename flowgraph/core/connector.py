@@ -3,13 +3,31 @@
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
+from flowgraph.core.link import Link
 from flowgraph.core.time import BEGINNING
+
+Position: TypeAlias = Any
+"""A message's place in its partition: a number, a text, or whatever else msgpack can store."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a source is told of the flow that reads it."""
+
+    stateful: bool = False
+    """Whether a result depends on more than one row. The flow then needs every partition, and may
+    acknowledge a row long after it was read."""
+    acknowledges: bool = True
+    """False if rows stay in the flow's state for good, so that none will be acknowledged."""
+    primary_key: tuple[str, ...] = ()
+    """The columns by which a row replaces another, and one of weight -1 deletes it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +54,13 @@ class Chunk:
     """The share of a finite source that has been read, from 0 to 1."""
     backlog: bool = False
     """Whether the partition is known to have more rows waiting, and so is not quiet."""
+    positions: Sequence[Position] = ()
+    """Of each message that it accounts for, even one that gave no row. A source that gives none
+    is never acknowledged."""
+    receipts: Sequence[Any] = ()
+    """One for each position, or none. They come back in `acknowledge`."""
+    places: Indices | None = None
+    """For each row, its place in `positions`. None ties all rows to the first."""
 
 
 def chunk_of(
@@ -66,6 +91,16 @@ class Source:
     """Whether it ends by itself."""
     notes: Mapping[str, str] = MappingProxyType({})
     """For each column whose inferred type may surprise, why: to add to an error about its type."""
+    link: Link | None = None
+    """The state of its connection, if it has one."""
+    seekable: bool = False
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        """Read each of these partitions from just after its position. Called before `open`."""
+        raise NotImplementedError
+
+    async def open(self, terms: Terms) -> None:
+        """Called once, before `read`."""
 
     def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         """Yield chunks of at most BATCH_ROWS rows: whatever is waiting, never waiting to fill one.
@@ -78,6 +113,36 @@ class Source:
     def stop(self) -> None:
         """A live source is to take nothing more. It is read on until it has to wait."""
 
+    async def acknowledge(
+        self, partition: str, position: Position, receipts: Sequence[Any]
+    ) -> None:
+        """The flow will never again need the partition up to and including this position.
+
+        Calls come in order, from a task of their own: while `read` waits, and after it has ended.
+        """
+
+    async def close(self) -> None:
+        """Let go of everything. Called last, however the flow ends, and given about a second."""
+
+
+class Transactions(Protocol):
+    """Two-phase commit, with which a sink's output appears exactly once. Until `begin` is called,
+    the sink delivers as it goes.
+    """
+
+    async def begin(self, prepared: Sequence[Any]) -> None:
+        """Called before `open`. Commit what an earlier run `prepared` and discard whatever else it
+        left unfinished. From now on, show nothing before its `commit`.
+        """
+
+    async def prepare(self) -> Any:
+        """Set aside what was written since the last call, so that it survives a crash. Returns a
+        ticket that msgpack can store.
+        """
+
+    async def commit(self, ticket: Any) -> None:
+        """Show what was set aside. Tickets come in order, and a repeated one changes nothing."""
+
 
 class Sink:
     """A place for the rows of a view. Calls come in order, and never overlap."""
@@ -85,6 +150,11 @@ class Sink:
     takes_changes: bool = False
     """Whether it takes retractions. If not, a view whose rows can change is written once, as its
     final table."""
+    delivers_on_flush: bool = True
+    """False if what it writes is of no use until it is closed, as with a Parquet file."""
+    link: Link | None = None
+    """The state of its connection, if it has one."""
+    transactions: Transactions | None = None
 
     async def open(self, schema: pa.Schema) -> None:
         """Get ready for rows with these columns. Called before any data flows."""
@@ -94,7 +164,9 @@ class Sink:
         raise NotImplementedError
 
     async def flush(self) -> None:
-        """Pass on what was written. Called at the end of each step that wrote rows."""
+        """Pass on what was written. Called at the end of each step that wrote rows, which may be
+        acknowledged to their sources as soon as it returns.
+        """
 
     async def close(self, *, complete: bool) -> None:
         """Let go of everything. `complete` is false after an error or a cancellation."""

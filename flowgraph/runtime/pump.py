@@ -6,7 +6,7 @@ from time import perf_counter
 import anyio
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Source
+from flowgraph.core.connector import Chunk, Source, Terms
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
 from flowgraph.runtime.clock import Wall
@@ -43,6 +43,7 @@ class Pump:
 
     async def run(self, pacer: Pacer) -> None:
         origin = self.feed.origin
+        await self._source.open(Terms())
         chunks = self._source.read(
             None if origin.time is None else origin.schema.names[origin.time]
         )
@@ -57,6 +58,7 @@ class Pump:
         finally:
             with anyio.move_on_after(CLOSING_SECONDS, shield=True):
                 await chunks.aclose()
+                await self._source.close()
 
     async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
         clock, since_stop = self.feed.intake.clock, 0

@@ -1,0 +1,265 @@
+"""Makes a source of a broker's `Reader`, and a sink of its `Writer`."""
+
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import anyio
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from flowgraph.connectors import envelope
+from flowgraph.connectors.broker import Client, Messages, Reader, Writer
+from flowgraph.connectors.formats.messages import message_decoder, message_encoder
+from flowgraph.connectors.options import Options
+from flowgraph.connectors.pacing import Turns
+from flowgraph.connectors.registry import Connector
+from flowgraph.core.arrays import Indices
+from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Chunk, Position, Rejection, Sink, Source, Terms
+
+_log = logging.getLogger("flowgraph")
+_FORMAT = {"format": "how a message holds its row: json (the default) or another message format"}
+_CLOSING_SECONDS = 1.0
+_KEYS_A_TURN = 1024
+
+
+def broker_connector(
+    reader: Callable[[str, Options], Reader] | None = None,
+    writer: Callable[[str, Options], Writer] | None = None,
+    **about: Any,
+) -> Connector:
+    """`about` are the other fields of `Connector`. The options that all brokers share are added."""
+    own = Connector(**about)
+    key = {"key": "the column, or columns with commas, that is each message's key"}
+    shared = _FORMAT | key if getattr(writer, "keyed", False) else _FORMAT
+    return replace(
+        own,
+        source=partial(MessageSource, reader) if reader else None,
+        sink=partial(MessageSink, writer) if writer else None,
+        source_options={**own.source_options, **_FORMAT, **envelope.OPTIONS} if reader else {},
+        sink_options={**own.sink_options, **shared} if writer else {},
+    )
+
+
+async def _let_go(client: Client) -> None:
+    with anyio.move_on_after(_CLOSING_SECONDS, shield=True), suppress(*client.link.outages):
+        await client.close()
+
+
+class MessageSource(Source):
+    def __init__(
+        self, make: Callable[[str, Options], Reader], location: str, spec: Any, options: Options
+    ) -> None:
+        with options.link().explained():
+            self._reader = reader = make(location, options)
+        self.link = reader.link = options.link(*reader.outages)
+        self.finite, self.seekable = reader.finite, type(reader).seek is not Reader.seek
+        self._options, self._decoder = options, message_decoder(spec, options)
+        self._envelope = envelope.Envelope(self._decoder.schema, options)
+        self.schema = self._envelope.schema
+        self._terms = Terms()
+        self._keys: envelope.Keys | None = None
+        """Set where a tombstone deletes a row."""
+        self._read_to: dict[str, Position] = {}
+        self._is_open = self._must_close = self._ended = False
+        self._acknowledging: anyio.CancelScope | None = None
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        self._read_to = dict(positions)
+
+    async def open(self, terms: Terms) -> None:
+        self._terms = terms
+        if self._decoder.deletes and not terms.primary_key:
+            raise self._options.error("its messages replace and delete rows. Add primary_key=.")
+        if terms.primary_key and not self._decoder.deletes:
+            self._keys = envelope.Keys(terms.primary_key, self.schema, self._options)
+
+    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        reader, link = self._reader, self._reader.link
+        try:
+            while True:
+                with link.explained():
+                    try:
+                        await self._connect()
+                        async with aclosing(reader.read()) as batches:
+                            async for messages in batches:
+                                yield await self._chunk(messages)
+                        return
+                    except link.outages as error:
+                        await self.close()
+                        await link.back_off(error)
+        finally:
+            self._ended = True
+
+    async def acknowledge(
+        self, partition: str, position: Position, receipts: Sequence[Any]
+    ) -> None:
+        link = self._reader.link
+        while True:
+            with (
+                anyio.CancelScope() as self._acknowledging,
+                link.explained(),
+                suppress(*link.outages),
+            ):
+                if self._is_open:
+                    return await self._reader.acknowledge(partition, position, receipts)
+            if self._ended:
+                return _log.warning("%s is down, so its last rows will come again.", link.where)
+            await anyio.sleep(0.1)  # It is `read` that reconnects.
+
+    async def close(self) -> None:
+        if self._acknowledging:
+            self._acknowledging.cancel()
+        if self._must_close:
+            self._is_open = self._must_close = False
+            with self._reader.link.explained():
+                await _let_go(self._reader)
+
+    async def _connect(self) -> None:
+        if self.seekable and self._read_to:
+            self._reader.seek(dict(self._read_to))
+        self._must_close = True
+        await self._reader.open(self._terms)
+        self._is_open = True
+        self._reader.link.up()
+
+    async def _chunk(self, messages: Messages) -> Chunk:
+        partition, positions, payloads = messages.partition, messages.positions, messages.payloads
+        if not payloads:
+            batch, nowhere = Batch.empty(self.schema.types), lambda _: ("", None)
+            return Chunk(batch, nowhere, partition=partition, backlog=messages.backlog)
+
+        def locate(place: int) -> tuple[str, Any]:
+            where = f"partition {partition}, " if partition else ""
+            return f"{where}position {positions[place]}", payloads[place]
+
+        decoded = await self._decoder.decode(payloads)
+        batch, origins = decoded.batch, decoded.origins
+        places = np.arange(batch.size) if origins == range(batch.size) else np.array(origins, int)
+        bad = {place: why for place, why in decoded.bad.items() if payloads[place] is not None}
+        tombstones = self._keys is not None and None in payloads
+        if tombstones and messages.keys:
+            messages = replace(messages, keys=list(messages.keys))  # They are read twice.
+        if added := self._envelope.columns(messages):
+            batch = batch.beside(Batch.of(added).take(places))
+        if tombstones and self._keys:
+            batch, places = await _with_deletions(batch, places, messages, self._keys, bad)
+        self._read_to[partition] = positions[-1]
+        found = ((*locate(place), bad[place]) for place in sorted(bad))
+        return Chunk(
+            batch,
+            lambda row: locate(int(places[row])),
+            [Rejection(where, reason, content) for where, content, reason in found],
+            partition,
+            backlog=messages.backlog,
+            positions=positions,
+            receipts=messages.receipts,
+            places=places,
+        )
+
+
+async def _with_deletions(
+    batch: Batch, places: Indices, messages: Messages, keys: envelope.Keys, bad: dict[int, str]
+) -> tuple[Batch, Indices]:
+    """Each tombstone becomes a row of weight -1 in its place, or else a reason in `bad`."""
+    deletions, turns = dict[int, Batch](), Turns()
+    given = messages.keys or [None] * len(messages.payloads)
+    for place, (payload, key) in enumerate(zip(messages.payloads, given, strict=True)):
+        if payload is None:
+            try:
+                deletions[place] = Batch.of(keys.row(key), np.array([-1]))
+            except (ValueError, TypeError, OverflowError, msgspec.DecodeError) as error:
+                bad[place] = f"the key of a tombstone must be the primary key, but {key!r}: {error}"
+            await turns.share()
+    places = np.concatenate([places, np.array(list(deletions), int)])
+    order = places.argsort(kind="stable")
+    return Batch.concat([batch, *deletions.values()]).take(order), places[order]
+
+
+class MessageSink(Sink):
+    """With a key, a changing view is a compacted topic: a key's row, or a tombstone for it."""
+
+    def __init__(
+        self, make: Callable[[str, Options], Writer], location: str, options: Options
+    ) -> None:
+        with options.link().explained():
+            self._writer = writer = make(location, options)
+        self.link = writer.link = options.link(*writer.outages)
+        self.transactions = writer.transactions
+        self._options, self._encoder = options, message_encoder(options)
+        self._key = options.text("key") if writer.keyed else None
+        self.takes_changes = self._encoder.takes_changes or bool(self._key)
+        self._keys: envelope.Keys | None = None
+        self._gone: dict[bytes | None, None] = {}
+        """The keys whose rows this step has retracted, and not replaced so far."""
+        self._is_open = self._must_close = False
+
+    async def open(self, schema: pa.Schema) -> None:
+        self._schema, link = schema, self._writer.link
+        if self._key:
+            self._keys = envelope.Keys(self._key.split(","), schema, self._options)
+        try:  # A mistake shows now, and an outage can wait for the first row.
+            with link.explained(), anyio.move_on_after(_CLOSING_SECONDS):
+                try:
+                    await self._connect()
+                except link.outages as error:
+                    link.down(error)
+        finally:
+            if not self._is_open:
+                await self.close(complete=False)
+
+    async def write(self, batch: Batch) -> None:
+        if self._keys and batch.weights is not None and not self._encoder.takes_changes:
+            gone = await self._keys_of(batch.filter(batch.weights < 0))
+            self._gone |= dict.fromkeys(gone or ())
+            batch = batch.filter(batch.weights > 0).weighted(None)
+        if batch.size:
+            keys = await self._keys_of(batch)
+            for key in (self._gone and keys) or ():
+                self._gone.pop(key, None)
+            await self._send(await self._encoder.encode(self._schema, batch), keys)
+
+    async def flush(self) -> None:
+        self._gone.pop(None, None)
+        if gone := list(self._gone):
+            self._gone.clear()
+            await self._send([None] * len(gone), gone)
+
+    async def close(self, *, complete: bool) -> None:
+        if self._must_close:
+            self._is_open = self._must_close = False
+            with self._writer.link.explained():
+                await _let_go(self._writer)
+
+    async def _keys_of(self, batch: Batch) -> list[bytes | None] | None:
+        if self._keys is None:
+            return None
+        keys, turns = list[bytes | None](), Turns()
+        for piece in batch.pieces(_KEYS_A_TURN):
+            keys += self._keys.of(piece)
+            await turns.share()
+        return keys
+
+    async def _connect(self) -> None:
+        self._must_close = True
+        await self._writer.open()
+        self._is_open = True
+
+    async def _send(
+        self, payloads: Sequence[bytes | None], keys: Sequence[bytes | None] | None
+    ) -> None:
+        async def attempt() -> None:
+            try:
+                if not self._is_open:
+                    await self._connect()
+                await self._writer.write(payloads, keys)
+            except self._writer.link.outages:
+                await self.close(complete=False)
+                raise
+
+        await self._writer.link.persist(attempt)

@@ -21,7 +21,7 @@ from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import PATIENCE
 from flowgraph.connectors.registry import Connector
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Sink, Source
+from flowgraph.core.connector import Chunk, Sink, Source, Terms
 from flowgraph.core.errors import ConnectorError, FlowgraphError, PlanError, suggest
 from flowgraph.core.threads import in_thread
 
@@ -100,6 +100,9 @@ class FileSource(Source):
             options.check()
             self.schema = self._decoder.inspect(self._parts)
         self.notes = self._decoder.notes
+
+    async def open(self, terms: Terms) -> None:
+        self._decoder.open(terms)
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         total, done = sum(part.size for part in self._parts), 0

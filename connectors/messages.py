@@ -23,7 +23,10 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk, Position, Rejection, Sink, Source, Terms
 
 _log = logging.getLogger("flowgraph")
-_FORMAT = {"format": "how a message holds its row: json (the default) or another message format"}
+_FORMAT = {
+    "format": "json (the default), msgpack, csv, arrow, avro or, to read, debezium",
+    "registry": "for Avro, the URL of a Confluent schema registry",
+}
 _CLOSING_SECONDS = 1.0
 _KEYS_A_TURN = 1024
 
@@ -74,8 +77,7 @@ class MessageSource(Source):
 
     async def open(self, terms: Terms) -> None:
         self._terms = terms
-        if self._decoder.deletes and not terms.primary_key:
-            raise self._options.error("its messages replace and delete rows. Add primary_key=.")
+        self._decoder.open(terms, self.link)
         if terms.primary_key and not self._decoder.deletes:
             self._keys = envelope.Keys(terms.primary_key, self.schema, self._options)
 
@@ -193,7 +195,7 @@ class MessageSink(Sink):
         self.transactions = writer.transactions
         self._options, self._encoder = options, message_encoder(options)
         self._key = options.text("key") if writer.keyed else None
-        self.takes_changes = self._encoder.takes_changes or bool(self._key)
+        self.takes_changes = bool(self._key)
         self._keys: envelope.Keys | None = None
         self._gone: dict[bytes | None, None] = {}
         """The keys whose rows this step has retracted, and not replaced so far."""
@@ -201,6 +203,7 @@ class MessageSink(Sink):
 
     async def open(self, schema: pa.Schema) -> None:
         self._schema, link = schema, self._writer.link
+        self._encoder.open(link)
         if self._key:
             self._keys = envelope.Keys(self._key.split(","), schema, self._options)
         try:  # A mistake shows now, and an outage can wait for the first row.
@@ -214,7 +217,7 @@ class MessageSink(Sink):
                 await self.close(complete=False)
 
     async def write(self, batch: Batch) -> None:
-        if self._keys and batch.weights is not None and not self._encoder.takes_changes:
+        if self._keys and batch.weights is not None:
             gone = await self._keys_of(batch.filter(batch.weights < 0))
             self._gone |= dict.fromkeys(gone or ())
             batch = batch.filter(batch.weights > 0).weighted(None)

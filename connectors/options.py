@@ -12,6 +12,10 @@ FLOW_OPTIONS = ("time", "time_unit", "lateness", "in_order_per", "max_jump", "id
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+def needs_extra(extra: str) -> str:
+    return f"needs the {extra} extra. In flowgraph's folder, run: pip install '.[{extra}]'"
+
+
 class Options:
     """A connector asks for each option that it knows, and `check` refuses whatever is left."""
 

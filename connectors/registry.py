@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from flowgraph.connectors.options import FLOW_OPTIONS, Options
+from flowgraph.connectors.options import FLOW_OPTIONS, Options, needs_extra
 from flowgraph.connectors.urls import redact, scheme_of
 from flowgraph.core import arrays
 from flowgraph.core.batch import BATCH_ROWS, Batch
@@ -48,10 +48,7 @@ class Connector:
             return None
         if self.extra is None:
             return f"needs the module {self.requires}. Install it."
-        return (
-            f"needs the {self.extra} extra. In flowgraph's folder, run: "
-            f"pip install '.[{self.extra}]'"
-        )
+        return needs_extra(self.extra)
 
 
 _connectors: dict[str, Connector] = {}

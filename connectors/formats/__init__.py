@@ -8,11 +8,14 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from flowgraph.connectors.options import Options
-from flowgraph.core.connector import Chunk
+from flowgraph.connectors.options import Options, needs_extra
+from flowgraph.core.connector import Chunk, Terms
 from flowgraph.core.errors import PlanError
 
-FORMATS = {"csv": "csv", "jsonl": "jsonl", "json": "jsonl", "parquet": "parquet"}
+FORMATS = {
+    **{name: name for name in ("csv", "jsonl", "parquet", "arrow", "avro", "msgpack", "debezium")},
+    "json": "jsonl",
+}
 """Each format's module in this package."""
 EXTENSIONS = {
     ".csv": "csv",
@@ -22,6 +25,11 @@ EXTENSIONS = {
     ".json": "jsonl",
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".avro": "avro",
+    ".msgpack": "msgpack",
 }
 
 
@@ -31,6 +39,8 @@ class Part:
     name: str
     size: int = 0
     is_empty: bool = False
+    grows: bool = False
+    """Whether its reader must hear, by a chunk with no rows, that nothing has come yet."""
 
     def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
         """Its bytes from the start, each block with the share read so far. This may block.
@@ -47,10 +57,19 @@ class Part:
 class Decoder:
     notes: Mapping[str, str] = MappingProxyType({})
     """As `Source.notes`."""
+    can_follow = False
+    """Whether it reads parts that grow, and parts that `inspect` has not seen."""
 
     def inspect(self, parts: Sequence[Part]) -> pa.Schema:
         """Learn how the parts are laid out, and return the columns. Called once, before `read`."""
         raise NotImplementedError
+
+    def open(self, terms: Terms) -> None:
+        """As `Source.open`."""
+
+    def adopt(self, part: Part) -> bool:
+        """Learn how a part that grows is laid out. False if it is still too short to tell."""
+        return True
 
     def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
         """The rows of one part. Parts are read in the order in which `inspect` saw them."""
@@ -82,5 +101,12 @@ class Format:
 
 
 def load(name: str) -> Format:
-    format_: Format = import_module(f"{__name__}.{FORMATS[name]}").FORMAT
+    format_: Format = format_module(FORMATS[name]).FORMAT
     return format_
+
+
+def format_module(name: str) -> Any:
+    try:
+        return import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        raise PlanError(f"format={name} {needs_extra(name)}") from error

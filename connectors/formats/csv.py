@@ -35,7 +35,7 @@ _FORMULA = r"'*(?:[=@\t\r]|[-+].*[^\d.])"
 """What a spreadsheet would run. It is written after a ', which reading takes off again."""
 
 
-def _delimiter(options: Options) -> str | None:
+def delimiter_option(options: Options) -> str | None:
     delimiter = options.text("delimiter")
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     if delimiter is not None and not (
@@ -51,7 +51,7 @@ class CsvDecoder(Decoder):
         self._speller = Speller(options, decimals=True)
         self._declared = None if spec is None else RowReader(spec, self._speller.timezone)
         self._hints = Hints(
-            _delimiter(options),
+            delimiter_option(options),
             options.flag("header"),
             options.count("skip", least=0),
             self._declared.schema.names if self._declared else (),
@@ -63,7 +63,7 @@ class CsvDecoder(Decoder):
             blocks = as_utf8(part.blocks(BLOCK, sample=True), self._encoding)
             head = next((each for each in split_lines(part.name, blocks) if each.count), None)
             if head and (layout := find_layout(head, self._hints)):
-                names = _bare(pa.array(layout.names), padded=False).to_pylist()
+                names = bare(pa.array(layout.names), padded=False).to_pylist()
                 layout = self._layouts[part] = replace(layout, names=distinct_names(names))
                 if self._declared:
                     require_columns(self._declared, layout.names, part.name)
@@ -137,9 +137,9 @@ class CsvDecoder(Decoder):
             for start in range(0, max(records.text.num_rows, 1), BATCH_ROWS):
                 text = records.text.slice(start, BATCH_ROWS)
                 if padded or b"'" in records.lines.data:
-                    columns = [_bare(each, padded=padded) for each in text.columns]
+                    columns = [bare(each, padded=padded) for each in text.columns]
                     text = pa.record_batch(columns, schema=text.schema)
-                batch, bad = self._conform(text, spelling)
+                batch, bad = conform_text(self._reader, text, spelling)
                 locate = partial(_locate, records, start)
                 chunk = chunk_of(batch.compact(), bad, locate, progress=records.lines.progress)
                 if records.rejected and not start:
@@ -148,21 +148,24 @@ class CsvDecoder(Decoder):
                     chunk = replace(chunk, rejected=rejected)
                 yield chunk
 
-    def _conform(self, text: pa.RecordBatch, spelling: Spelling) -> tuple[Batch, dict[int, str]]:
-        batch, bad = self._reader.conform(text, spelling)
-        if not bad:
-            return batch, bad
-        typed = {fold(each.name) for each in self._reader.schema if each.type != TEXT}
-        named = zip(text.schema.names, text.columns, strict=True)
-        columns = [blanked(each) if fold(name) in typed else each for name, each in named]
-        return self._reader.conform(pa.record_batch(columns, schema=text.schema), spelling)
+
+def conform_text(
+    reader: RowReader, text: pa.RecordBatch, spelling: Spelling
+) -> tuple[Batch, dict[int, str]]:
+    batch, bad = reader.conform(text, spelling)
+    if not bad:
+        return batch, bad
+    typed = {fold(each.name) for each in reader.schema if each.type != TEXT}
+    named = zip(text.schema.names, text.columns, strict=True)
+    columns = [blanked(each) if fold(name) in typed else each for name, each in named]
+    return reader.conform(pa.record_batch(columns, schema=text.schema), spelling)
 
 
 def _locate(records: Records, start: int, row: int) -> tuple[str, Any]:
     return records.locate(start + row)
 
 
-def _bare(text: pa.Array, *, padded: bool) -> pa.Array:
+def bare(text: pa.Array, *, padded: bool) -> pa.Array:
     if padded:
         text = pc.utf8_trim_whitespace(text)
         text = pc.if_else(pc.equal(text, ""), pa.nulls(len(text), TEXT), text)
@@ -173,7 +176,7 @@ def _bare(text: pa.Array, *, padded: bool) -> pa.Array:
 
 class CsvEncoder(Encoder):
     def __init__(self, options: Options, extension: str) -> None:
-        delimiter = _delimiter(options) or ("\t" if extension == ".tsv" else ",")
+        delimiter = delimiter_option(options) or ("\t" if extension == ".tsv" else ",")
         self._options = arrow_csv.WriteOptions(include_header=False, delimiter=delimiter)
         self._defuse = options.choice("formulas", ("escape", "keep")) != "keep"
 
@@ -182,10 +185,13 @@ class CsvEncoder(Encoder):
         self.write(pa.record_batch([pa.array([name]) for name in schema.names], schema.names))
 
     def write(self, data: pa.RecordBatch) -> None:
+        self._stream.write(self.encoded(data))
+
+    def encoded(self, data: pa.RecordBatch) -> pa.Buffer:
         cells = pa.record_batch([self._cells(each) for each in data.columns], data.schema.names)
         encoded = pa.BufferOutputStream()
         arrow_csv.write_csv(cells, encoded, self._options)
-        self._stream.write(encoded.getvalue())
+        return encoded.getvalue()
 
     def _cells(self, column: pa.Array) -> pa.Array:
         type_ = column.type

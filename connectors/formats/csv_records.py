@@ -78,6 +78,16 @@ class RecordReader:
         if held:
             yield self._split(held, last=True)[0]
 
+    def alone(self, data: bytes) -> bytes:
+        """Bytes that should be exactly one record, ready for `parse`, or a ValueError."""
+        try:
+            record = self._record(data := data.rstrip(b"\r\n") + b"\n", 0)
+        except _UnfinishedError:
+            raise ValueError(_UNPAIRED) from None
+        if record.count(b"\n") < data.count(b"\n"):
+            raise ValueError("it holds more than one record.")
+        return record
+
     def _split(self, lines: Lines, *, last: bool) -> tuple[Records, int]:
         """The records, and how many lines they use: a quoted value may go on in the next block."""
         data, header, valid = lines.data, self._layout.header, is_utf8(lines.data)
@@ -85,7 +95,7 @@ class RecordReader:
         repeats_header = bool(header) and len(self._layout.names) > 1 and header in data
         if valid and not repeats_header and self._quotes_are_plain(data):
             with suppress(pa.ArrowInvalid):
-                text = self._parse(data)
+                text = self.parse(data)
                 if text.num_rows == lines.count and not _may_have_blank_rows(text):
                     places = range(lines.count)
                     return Records(lines, text, places, {}, [*lines.rejected]), lines.count
@@ -132,7 +142,7 @@ class RecordReader:
         plain[used:] = False
         kept = lines.array().filter(arrays.column(plain, BOOLEAN))
         data = kept.buffers()[2][: arrays.buffer(kept, np.int64, 1)[-1]] if len(kept) else b""
-        text = self._parse(b"".join((data, *mended)))
+        text = self.parse(b"".join((data, *mended)))
         places = np.append(np.flatnonzero(plain), np.array(list(spans), np.int64))
         if spans:
             order = places.argsort()
@@ -151,12 +161,12 @@ class RecordReader:
         if not end:
             raise _UnfinishedError
         if len(cells) < width or b"".join(cells[width:]).strip():
-            raise ValueError(f"it has {len(cells)} fields, but the header has {width}.")
+            raise ValueError(f"it has {len(cells)} fields, but there are {width} columns.")
         if not is_utf8(record := delimiter.join(b'"%b"' % each for each in cells[:width])):
             raise ValueError(NOT_UTF8)
         return record + b"\n"
 
-    def _parse(self, data: bytes) -> pa.RecordBatch:
+    def parse(self, data: bytes) -> pa.RecordBatch:
         if not data:
             return self._empty
         reading = arrow_csv.ReadOptions(

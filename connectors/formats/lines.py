@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from flowgraph.connectors.formats import Part
 from flowgraph.connectors.options import Options
 from flowgraph.core import arrays
 from flowgraph.core.connector import Rejection
@@ -97,6 +98,12 @@ def as_utf8(blocks: Blocks, encoding: str | None) -> Iterator[tuple[bytes, float
         yield data.replace(b"\r", b"\n") if returns_only else data, progress
 
 
+def lines_of(
+    part: Part, size: int, encoding: str | None, *, sample: bool = False
+) -> Generator[Lines, None, None]:
+    return split_lines(part.name, as_utf8(part.blocks(size, sample=sample), encoding))
+
+
 def split_lines(name: str, blocks: Blocks) -> Generator[Lines, None, None]:
     """Blocks must be smaller than LONGEST_ROW. A longer line is rejected, and is never held."""
     rest, length, line = b"", 0, 1
@@ -105,7 +112,7 @@ def split_lines(name: str, blocks: Blocks) -> Generator[Lines, None, None]:
         length += end or len(data)
         if not end:
             rest = rest + data if length <= LONGEST_ROW else rest[:1024]
-            yield Lines(name, b"", line, progress)
+            yield (lines := Lines(name, b"", line, progress))  # So the last block is let go.
             continue
         rejected, start = [], 0
         if length > LONGEST_ROW:

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
 
+from flowgraph.connectors.formats import format_module
 from flowgraph.connectors.formats.lines import LONGEST_ROW
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.options import Options
 from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Chunk, Rejection, Terms
+from flowgraph.core.link import Link
 from flowgraph.core.rows import RowReader
 
-MESSAGE_FORMATS = {"json": "json_messages"}
+MESSAGE_FORMATS = {
+    "json": "json_messages",
+    "csv": "csv_messages",
+    **{name: name for name in ("msgpack", "arrow", "avro", "debezium")},
+}
 """Each format's module in this package."""
 
 Payload = bytes | None
@@ -29,15 +35,32 @@ class Decoded:
     bad: dict[int, str] = field(default_factory=dict)
     """By place, the reason for each payload that was rejected. Those give no rows."""
 
+    @classmethod
+    def one_each(cls, batch: Batch, bad: dict[int, str]) -> "Decoded":
+        """Where every payload that is not bad has given one row."""
+        places = range(batch.size + len(bad))
+        return cls(batch, [place for place in places if place not in bad] if bad else places, bad)
+
+    def chunk(self, locate: Callable[[int], tuple[str, Any]], progress: float | None) -> Chunk:
+        """`locate` gives the position and the content of a payload."""
+        found = ((*locate(place), self.bad[place]) for place in sorted(self.bad))
+        rejected = [Rejection(position, reason, content) for position, content, reason in found]
+        return Chunk(self.batch, lambda row: locate(self.origins[row]), rejected, progress=progress)
+
 
 class MessageDecoder:
     deletes = False
     """Whether its rows replace and delete others, and so need a table with a primary key."""
+    decimals = False
+    """Whether numbers are text, which may have decimal commas."""
 
     def __init__(self, spec: Any, options: Options) -> None:
-        self._spelling = Speller(options, decimals=False).settle(options.where, {}, ())
+        self._spelling = Speller(options, decimals=self.decimals).settle(options.where, {}, ())
         self._reader = RowReader(spec, self._spelling.timezone)
         self.schema: pa.Schema = self._reader.schema
+
+    def open(self, terms: Terms, link: Link | None = None) -> None:
+        """Called before `decode`. An outage of a schema registry shows in `link`."""
 
     async def decode(self, payloads: Sequence[Payload]) -> Decoded:
         """It shares the loop as it works, and never raises for what a payload holds."""
@@ -45,11 +68,11 @@ class MessageDecoder:
 
 
 class MessageEncoder:
-    takes_changes = False
-    """Whether its payloads tell a retraction from an addition."""
-
     def __init__(self, options: Options) -> None:
         pass
+
+    def open(self, link: Link) -> None:
+        """Called before `encode`. An outage of a schema registry shows in `link`."""
 
     async def encode(self, schema: pa.Schema, batch: Batch) -> list[bytes]:
         """A payload for each row, in order."""
@@ -88,5 +111,5 @@ def require_content(payload: Payload) -> bytes:
 
 def _load(options: Options) -> MessageFormat:
     module = MESSAGE_FORMATS[options.choice("format", MESSAGE_FORMATS) or "json"]
-    format_: MessageFormat = import_module(f"{__package__}.{module}").MESSAGES
+    format_: MessageFormat = format_module(module).MESSAGES
     return format_

@@ -1,24 +1,23 @@
 """Parquet. Its statistics prove how early the rows still to come can be."""
 
-from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
+from flowgraph.connectors.formats import Encoder, Format, Part
+from flowgraph.connectors.formats.typed import TypedDecoder
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.pacing import ahead
-from flowgraph.connectors.tables import arrow_chunk, distinct_names, floors_after, require_columns
+from flowgraph.connectors.tables import arrow_chunk, distinct_names, floors_after
 from flowgraph.core.batch import BATCH_ROWS
-from flowgraph.core.conform import canonical, fold
+from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk
 from flowgraph.core.errors import PlanError
-from flowgraph.core.rows import RowReader
 from flowgraph.core.time import BEGINNING, DAY, END
-from flowgraph.core.types import TEXT, TIMESTAMP
+from flowgraph.core.types import TIMESTAMP
 
 GROUP_ROWS = 131_072
 GROUP_BYTES = 32 << 20
@@ -34,37 +33,15 @@ def _opened(part: Part) -> Iterator[pq.ParquetFile]:
         )
 
 
-class ParquetDecoder(Decoder):
-    def __init__(self, spec: Any, options: Options) -> None:
-        self._spec, self._timezone = spec, options.text("timezone")
-        self._floors: dict[Part, list[int]] = {}
+class ParquetDecoder(TypedDecoder):
+    _floors: dict[Part, list[int]]
 
-    def inspect(self, parts: Sequence[Part]) -> pa.Schema:
-        self._parts = parts
-        declared = None if self._spec is None else RowReader(self._spec, self._timezone)
-        columns: dict[str, tuple[str, pa.DataType]] = {}
-        for part in parts:
-            if declared and part.is_empty:
-                continue
-            try:
-                with _opened(part) as file:
-                    schema = file.schema_arrow
-            except pa.ArrowInvalid as error:
-                raise PlanError(f"{part.name} is not a whole Parquet file: {error}") from None
-            names = distinct_names(schema.names)
-            if declared:
-                require_columns(declared, names, part.name)
-                continue
-            for name, type_ in zip(names, map(canonical, schema.types), strict=True):
-                name, so_far = columns.get(fold(name), (name, type_))
-                columns[fold(name)] = name, _common_type(so_far, type_)
-        self._reader = declared or RowReader(dict(columns.values()), self._timezone)
-        return self._reader.schema
-
-    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(ahead(self._chunks(part, time))) as chunks:
-            async for chunk in chunks:
-                yield chunk
+    def _schema_of(self, part: Part) -> pa.Schema:
+        try:
+            with _opened(part) as file:
+                return file.schema_arrow
+        except pa.ArrowInvalid as error:
+            raise PlanError(f"{part.name} is not a whole Parquet file: {error}") from None
 
     def _chunks(self, part: Part, time: str | None) -> Generator[Chunk, None, None]:
         if part is self._parts[0]:
@@ -116,17 +93,6 @@ class ParquetDecoder(Decoder):
             return min(max(micros - slack, BEGINNING), END - 1)
 
         return [earliest(group.column(place).statistics) for group in groups]
-
-
-def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """For a column whose type differs between files."""
-    if {one, other} == {pa.date32(), TIMESTAMP}:
-        return TIMESTAMP
-    try:
-        schemas = [pa.schema([("column", each)]) for each in (one, other)]
-        return canonical(pa.unify_schemas(schemas, promote_options="permissive").field(0).type)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        return TEXT
 
 
 class ParquetEncoder(Encoder):

@@ -71,9 +71,7 @@ class RecordDecoder(MessageDecoder):
                     rows += made or self._one_by_one(payloads, span, bad)
                     await turns.share()
             await turns.share()
-        places = range(len(payloads))
-        origins = [place for place in places if place not in bad] if bad else places
-        return Decoded(self._reader.to_batch(rows), origins, bad)
+        return Decoded.one_each(self._reader.to_batch(rows), bad)
 
     def _at_once(self, payloads: Sequence[Any]) -> list[Any] | None:
         try:

@@ -1,0 +1,118 @@
+"""Arrow IPC, in its stream form or its file form (Feather). A message may hold many rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from flowgraph.connectors.formats import Encoder, Format, Part
+from flowgraph.connectors.formats.messages import (
+    Decoded,
+    MessageDecoder,
+    MessageEncoder,
+    MessageFormat,
+    Payload,
+)
+from flowgraph.connectors.formats.records import load_each
+from flowgraph.connectors.formats.typed import TypedDecoder
+from flowgraph.connectors.options import Options
+from flowgraph.connectors.tables import arrow_chunk, batches_of, distinct_names, require_columns
+from flowgraph.core.batch import Batch
+from flowgraph.core.connector import Chunk
+from flowgraph.core.errors import PlanError
+from flowgraph.core.threads import in_thread
+
+
+def _contents(raw: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    is_file = raw.read(6) == b"ARROW1"
+    raw.seek(0)
+    if not is_file:
+        stream = pa.ipc.open_stream(raw)
+        return stream.schema, map(_valid, stream)
+    file = pa.ipc.open_file(raw)
+    return file.schema, map(_valid, map(file.get_batch, range(file.num_record_batches)))
+
+
+def _valid(data: pa.RecordBatch) -> pa.RecordBatch:
+    data.validate(full=True)  # Arrow trusts the offsets that it reads.
+    return data.rename_columns(distinct_names(data.schema.names))
+
+
+@contextmanager
+def _opened(part: Part) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    with part.open() as raw:
+        yield _contents(raw)
+
+
+class ArrowDecoder(TypedDecoder):
+    def _schema_of(self, part: Part) -> pa.Schema:
+        with _opened(part) as (schema, _):
+            return schema
+
+    def _chunks(self, part: Part, time: str | None) -> Iterator[Chunk]:
+        if part.is_empty:
+            return
+        with _opened(part) as (_, batches):
+            start = 0
+            for data in (each for whole in batches for each in batches_of(whole)):
+                yield arrow_chunk(data, self._reader.conform(data), f"{part.name}:", start)
+                start += data.num_rows
+
+
+class ArrowEncoder(Encoder):
+    def __init__(self, options: Options, extension: str) -> None:
+        self.readable_early = extension in (".arrows", "")
+        self._new = pa.ipc.new_stream if self.readable_early else pa.ipc.new_file
+
+    def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
+        self._writer = self._new(stream, schema)
+
+    def write(self, data: pa.RecordBatch) -> None:
+        self._writer.write_batch(data)
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class ArrowMessageDecoder(MessageDecoder):
+    async def decode(self, payloads: Sequence[Payload]) -> Decoded:
+        return await in_thread(self._decode, payloads)
+
+    def _decode(self, payloads: Sequence[Payload]) -> Decoded:
+        loaded, bad = load_each(self._load, payloads, range(len(payloads)))
+        origins = np.repeat(list(loaded), [each.size for each in loaded.values()]) if loaded else []
+        return Decoded(self._joined([*loaded.values()]), list(map(int, origins)), bad)
+
+    def _load(self, payload: bytes) -> Batch:
+        try:
+            schema, batches = _contents(pa.BufferReader(payload))
+            require_columns(self._reader, schema.names, "it")
+            fitted, start = [], 0
+            for data in batches:
+                batch, bad = self._reader.conform(data)
+                if bad:
+                    raise ValueError(f"in its row {start + min(bad) + 1}, {bad[min(bad)]}")
+                fitted.append(batch)
+                start += batch.size
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"it is not valid Arrow IPC ({error}).") from None
+        except PlanError as error:
+            raise ValueError(str(error)) from None
+        return self._joined(fitted)
+
+    def _joined(self, batches: list[Batch]) -> Batch:
+        return Batch.concat(batches or [Batch.empty(self.schema.types)])
+
+
+class ArrowMessageEncoder(MessageEncoder):
+    async def encode(self, schema: pa.Schema, batch: Batch) -> list[bytes]:
+        data = batch.to_arrow(schema)
+        head = data.schema.serialize().to_pybytes()
+        rows = (data.slice(row, 1) for row in range(batch.size))
+        return await in_thread(list, (head + each.serialize().to_pybytes() for each in rows))
+
+
+FORMAT = Format(ArrowDecoder, ArrowEncoder)
+MESSAGES = MessageFormat(ArrowMessageDecoder, ArrowMessageEncoder)

@@ -9,7 +9,7 @@ from flowgraph.core.expr import Expr
 from flowgraph.core.order import GREATEST, SortKey
 from flowgraph.core.specs import Aggregation, Analytic, Cut
 from flowgraph.core.types import INTEGER, TIMESTAMP
-from flowgraph.core.windows import Hopping, RowCount, Sessions, Tumbling
+from flowgraph.core.windows import INSTANT, Hopping, RowCount, Sessions, Tumbling
 from flowgraph.plan.node import Node, listed
 from flowgraph.plan.rowwise import Project, time_columns
 
@@ -44,10 +44,14 @@ class Aggregate(Node):
     def times(self) -> tuple[int, ...]:
         if isinstance(self.window, Sessions):
             return 0, 1
-        among_keys = time_columns(self.keys, self.inputs[0].times)
-        if self.window is not None:
-            return 0, *(each + 1 for each in among_keys)
-        return among_keys if self.grows else ()
+        if self.time is None:
+            return time_columns(self.keys, self.inputs[0].times) if self.grows else ()
+        # A group waits by this time alone: another of its times may be passed meanwhile.
+        settled = self.window == INSTANT and self.time.reads() <= set(self.inputs[0].settled)
+        valid = self.inputs[0].times if settled else tuple(self.time.reads())
+        among_keys = [each + 1 for each in time_columns(self.keys, valid)]
+        own = [each for each in among_keys if self.keys[each - 1] == self.time]
+        return tuple(dict.fromkeys([*own, 0, *among_keys]))
 
     @cached_property
     def settled(self) -> tuple[int, ...]:
@@ -142,6 +146,10 @@ class Hold(Node):
     window: Tumbling
     time: int
     kind = "hold"
+
+    @cached_property
+    def times(self) -> tuple[int, ...]:
+        return (self.time,)
 
     @property
     def waits_for(self) -> str | None:

@@ -96,3 +96,8 @@ SELECT * FROM crossings(t, u, key => k)
 SELECT count(*) FROM stream((
     SELECT u.ts FROM stream(t, 5000) JOIN stream(u) ON u.ts BETWEEN t.ts - INTERVAL 2 SECOND AND t.ts LIMIT 3), 1000)
 -- refused: has no event time
+-- case: the other stream's time is passed while a group waits
+SELECT count(*) FROM stream((
+    SELECT u.ts FROM stream(t, 8000) JOIN stream(u) ON u.ts BETWEEN t.ts - INTERVAL 9 SECOND AND t.ts
+    GROUP BY u.ts))
+-- refused: has no event time

@@ -177,3 +177,6 @@ SELECT sum(n + m) FROM stream((SELECT window_start, rank() OVER (ORDER BY v) AS 
 -- batch:
 SELECT sum(n + (SELECT max(id) FROM w)) FROM (SELECT ts, rank() OVER (PARTITION BY time_bucket(INTERVAL 2 SECOND, ts) ORDER BY v) AS n FROM t)
 GROUP BY time_bucket(INTERVAL 8 SECOND, ts)
+-- case: distinct rows keep their own event time
+SELECT ts, count(*) FROM stream((SELECT DISTINCT ts, k, window_start FROM stream(t, 5000)))
+-- batch: SELECT ts, count(*) FROM (SELECT DISTINCT ts, k FROM t) GROUP BY ts

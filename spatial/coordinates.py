@@ -19,13 +19,13 @@ _LON_LAT |= {"urn:ogc:def:crs:ogc:1.3:crs84", "urn:ogc:def:crs:ogc::crs84"}
 _LON_LAT |= {"urn:ogc:def:crs:epsg::4326"}
 
 
-def import_extra(module: str, purpose: str) -> ModuleType:
+def import_extra(module: str, purpose: str, extra: str = "geo") -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise PlanError(
             f"{purpose} needs {module}, which is not installed. "
-            "Install flowgraph's geo extra, or run: pip install pyogrio pyproj"
+            f"Install flowgraph's {extra} extra, or run: pip install {module}"
         ) from error
 
 

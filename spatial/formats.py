@@ -15,7 +15,9 @@ import shapely.geometry
 
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.spatial.coordinates import import_extra
+from flowgraph.spatial.gpx import read_shapes
 from flowgraph.spatial.shapes import Shapes, stretches
+from flowgraph.spatial.source import is_topojson
 
 _WKB_SLICE = 2**18
 _NO_GEOMETRY = (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError)
@@ -30,10 +32,12 @@ class Features(NamedTuple):
 def read_features(path: Path, layer: str | None) -> Features:
     if not path.exists():
         raise PlanError(f"{path}: there is no such file. Check the path.")
-    reader = _READERS.get(path.suffix.lower())
+    reader = None if is_topojson(path) else _READERS.get(path.suffix.lower())
     if reader and layer is not None:
         raise PlanError(f"{path}: this format has no layers. Leave out layer={layer}.")
     try:
+        if path.suffix.lower() == ".gpx":
+            return Features(*read_shapes(path, layer), None)
         return reader(path) if reader else _read_with_gdal(path, layer)
     except PlanError:
         raise
@@ -89,7 +93,7 @@ def _shape(geometry: Any) -> shapely.Geometry | None:
 def _features_of(document: Any) -> list[dict[str, Any]]:
     match document:
         case {"type": "Topology"}:
-            raise ValueError("this is TopoJSON, not GeoJSON")
+            raise ValueError("this is TopoJSON, whose name must end in .topojson")
         case {"features": list(features)} | list(features):
             pass
         case {"type": str(kind)} if kind != "FeatureCollection":
@@ -139,22 +143,25 @@ def _read_geoparquet(path: Path) -> Features:
         code = crs.get("id")
         crs = f"{code['authority']}:{code['code']}" if code else json.dumps(crs)
     boxes = {each[0] for each in about.get("covering", {}).get("bbox", {}).values()}
-    return Features(table.drop_columns([name, *boxes]), _from_wkb(table[name]), crs)
+    return Features(table.drop_columns([name, *boxes]), from_wkb(table[name]), crs)
 
 
 def _read_with_gdal(path: Path, layer: str | None) -> Features:
     pyogrio = import_extra("pyogrio", f"Reading {path.name}")
-    layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
+    origin = f"TopoJSON:{path}" if is_topojson(path) else path
+    layers = [name for name, geometry in pyogrio.list_layers(origin) if geometry]
+    if not layers:
+        raise ValueError("it holds no geometry")
     if layer is None and len(layers) != 1:
         raise PlanError(f"{path}: say which layer to read, with layer=. {suggest('', layers)}")
     if layer is not None and layer not in layers:
         raise PlanError(f"{path}: it has no layer {layer}. {suggest(layer, layers)}")
-    about, table = pyogrio.read_arrow(path, layer=layer or layers[0])
+    about, table = pyogrio.read_arrow(origin, layer=layer or layers[0])
     name = about["geometry_name"] or "wkb_geometry"
-    return Features(table.drop_columns([name]), _from_wkb(table[name]), about["crs"])
+    return Features(table.drop_columns([name]), from_wkb(table[name]), about["crs"])
 
 
-def _from_wkb(column: pa.ChunkedArray) -> Shapes:
+def from_wkb(column: pa.ChunkedArray) -> Shapes:
     shapes = np.empty(len(column), object)
     sizes = pc.binary_length(column.cast(pa.large_binary())).fill_null(0).to_numpy()
     for part in stretches(sizes + 200, _WKB_SLICE):

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -15,14 +16,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
+from flowgraph.core.conform import fold
 from flowgraph.core.errors import PlanError
+from flowgraph.spatial import storage
 from flowgraph.spatial.formats import Features, column_of, frame_features, read_features
 from flowgraph.spatial.members import Members, make_member, make_members
 from flowgraph.spatial.shapes import Shapes
 from flowgraph.spatial.snapshot import Snapshot
+from flowgraph.spatial.source import is_saved
 
 if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
+    from flowgraph.spatial.listing import Out
 
 _log = logging.getLogger("flowgraph")
 _NAMED_IN_WARNING = 20
@@ -41,6 +46,20 @@ class Matches:
     @property
     def ids(self) -> pa.Array:
         return self._ids.take(arrays.column(self.members))
+
+
+@dataclass(frozen=True)
+class Member:
+    id: Any
+    geometry: shapely.Geometry | None
+    attributes: dict[str, Any]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        """The H3 cells that it meets, at a resolution that suits its size."""
+        from flowgraph.spatial.cells import cover
+
+        return cover(self.geometry).cells
 
 
 class GeoSet:
@@ -86,14 +105,32 @@ class GeoSet:
         crs: str | None = None,
         layer: str | None = None,
     ) -> Self:
-        """Load GeoJSON, GeoParquet or, with the geo extra, a shapefile or a GeoPackage.
+        """Load GeoJSON, GeoParquet, a saved set or, with the geo extra, what else GDAL reads.
 
         Features that share the value of the column `id` are the parts of one member. `crs`
         overrides the file's own reference system.
         """
+        if is_saved(file := Path(path).expanduser()):
+            geoset = cls.open(file)
+            if crs or layer or (id and fold(id) != fold(geoset.id_column or "id")):
+                raise PlanError(
+                    f"{path}: a saved set is read as it is. Leave out id, crs and layer."
+                )
+            return geoset
         geoset = cls.__new__(cls)
-        geoset._load(read_features(Path(path).expanduser(), layer), id, crs, str(path))
+        geoset._load(read_features(file, layer), id, crs, str(path))
         return geoset
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Load a set that `save` wrote, with its index."""
+        geoset = cls.__new__(cls)
+        geoset._begin(storage.load(Path(path).expanduser()))
+        return geoset
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the members and their index to one file, which is replaced whole or not at all."""
+        storage.save(self._now, Path(path).expanduser())
 
     def _load(self, features: Features, id: str | None, crs: object, place: str) -> None:
         features = features._replace(crs=str(crs)) if crs else features
@@ -162,6 +199,17 @@ class GeoSet:
         self._watchers[token] = tell
         return lambda: self._watchers.pop(token, None)
 
+    def get(self, id: Any) -> "Member":
+        now = self._now
+        number = now.require(id)
+        return Member(now.id_list[number], now.geometries[number], now.attributes_of(number))
+
+    def show(self, path: str | os.PathLike[str] | None = None, **marks: Any) -> Any:
+        """Draw the set to a PNG or SVG file. `flowgraph.spatial.show.show` lists the marks."""
+        from flowgraph.spatial.show import show
+
+        return show(self, path, **marks)
+
     def add(
         self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any] | None = None
     ) -> None:
@@ -187,9 +235,8 @@ class GeoSet:
 
     def update(self, other: "GeoSet") -> None:
         """Add all the members of another set, or replace those with their ids, in one change."""
-        new = Members(other.ids, None, other.attributes, other.geometries, other.repaired)
         with self._changing:
-            self._publish(self._now.with_members(new))
+            self._publish(self._now.with_members(other._now.compacted()))
 
     def _put(self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any]) -> None:
         new = make_member(id, _shapes_of([geometry]), attributes)
@@ -217,6 +264,46 @@ class GeoSet:
             raise ValueError(f"lon and lat must be of one length, not {xs.shape} and {ys.shape}.")
         pairs = now.locator.many(xs, ys, border)
         return Matches(pairs[0], pairs[1], now.ids)
+
+    def report(self) -> pa.Table:
+        """Every point where two members meet, as id, other_id, lon and lat.
+
+        A region counts by its border, and a shared stretch gives its two ends.
+        """
+        from flowgraph.spatial.intersections import report
+
+        return report(self._now)
+
+    def intersect(self, curves: Any, *, out: "Out | None" = None) -> Any:
+        """Where one curve, or each of many, meets the members: curve, id, lon and lat, in order.
+
+        With `out`, a .txt or .parquet file or a function, the rows go there a batch at a time, and
+        their number is returned. `curves` may then be an iterator of any length.
+        """
+        from flowgraph.spatial.intersections import intersect
+        from flowgraph.spatial.listing import write_tables
+
+        tables = intersect(self._now, curves)
+        return pa.concat_tables(tables) if out is None else write_tables(tables, out)
+
+    def relate(self, shapes: Any) -> pa.Table:
+        """How one geometry, or each of many, stands to each member that it meets.
+
+        The columns are shape, id, relation, and the DE-9IM matrix.
+        """
+        from flowgraph.spatial.relations import relate
+
+        return relate(self._now, shapes)
+
+    def route(self, curves: Any, times: Any = None) -> pa.Table:
+        """The regions that one route, or each of many, passes: a row a stay, in order of entry.
+
+        The columns are curve, id, metres, and the places of entry and exit. `times`, a datetime or
+        a number of seconds for each point, adds seconds, entry and exit.
+        """
+        from flowgraph.spatial.routes import route
+
+        return route(self._now, curves, times)
 
 
 def _warn_of_repairs(members: Members, place: str) -> Members:

@@ -3,14 +3,15 @@
 Every long call here is free of the GIL, or is made in slices.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import h3.api.basic_int as h3
 import numpy as np
 from numpy.typing import NDArray
 
-from flowgraph.core.arrays import Indices
+from flowgraph.core.arrays import Indices, Mask
 from flowgraph.spatial.patches import COVERS, LIKE_CORNER, PATCH_WIDTH, REACHED, SPOT_SHIFT, survey
 from flowgraph.spatial.shapes import Shapes, border_edges
 from flowgraph.spatial.tiles import (
@@ -42,21 +43,64 @@ class CellIndex:
     layout: Layout
     cells: Indices
     """The H3 index of each of the layout's cells. Cell 0 stands for none."""
+    begins: Mask
+    """For each of the layout's points, whether an edge begins at it."""
     depth: int
     """No point is in more members than this."""
+    size: int
+    """How many members `covers` has room for."""
+    patch_shift: int
+    """The shift of the tiles whose patches are drawn. After an update the grid's may be larger."""
+    patched: int = 0
+    """How many tiles updates have added, and so about how many are no longer used."""
 
     @property
     def nbytes(self) -> int:
         return self.cells.nbytes + sum(array.nbytes for array in self.layout)
 
 
+class Borders(NamedTuple):
+    points: NDArray[np.float64]
+    owners: Numbers
+    begins: Mask
+
+
+class Tree(NamedTuple):
+    """The parts of an index that `Layout` and `CellIndex` describe under these names."""
+
+    tiles: Numbers
+    patches: Indices
+    covers: Numbers
+    starts: Numbers
+    edges: Numbers
+    cells: Indices
+
+
+Steer = Callable[[Indices, int, Mask], tuple[Mask, Mask]]
+"""From a level, its shift and the tiles that need a cut: those to cut, and those to leave blank."""
+
+
 def build_index(shapes: Shapes) -> CellIndex:
     """Index the regions among `shapes`, which are valid, under their positions."""
     points, owners, edges = border_edges(shapes)
-    frame, shape = _frame(points)
-    covers = np.full(2 * len(shapes) + 1, NO_MORE, np.uint32)
-    covers[1::2] = np.arange(len(shapes))
-    budget = _COPIES_PER_EDGE * len(edges) + _SPARE
+    borders = Borders(points, owners, np.bincount(edges, minlength=len(points)) > 0)
+    frame, shape = frame_of(points, SPOT_SHIFT, len(points))
+    tree = grow(points, owners, edges, len(shapes), frame[0])
+    return assemble(tree, borders, frame, shape, len(shapes), frame[0])
+
+
+def grow(
+    points: NDArray[np.float64],
+    owners: Numbers,
+    edges: Numbers,
+    size: int,
+    patch_shift: int,
+    steer: Steer = lambda level, shift, cut: (cut, np.zeros_like(cut)),
+) -> Tree:
+    """Cut the plane into tiles about these edges, which belong to `size` members."""
+    covers = np.full(2 * size + 1, NO_MORE, np.uint32)
+    covers[1::2] = np.arange(size)
+    budget = _COPIES_PER_EDGE * len(edges) + _SPARE + len(covers)
     level = np.array([[0, 0, 0, 0, len(edges), len(edges)]])
     levels, patches, cell_ids, held, made = [], [], [], [], 0
     for shift in range(ROOT_SHIFT, -1, -1):
@@ -64,19 +108,23 @@ def build_index(shapes: Shapes) -> CellIndex:
         # Edges that run side by side never come apart. Past the budget, only corners count.
         roomy = 2 * (len(edges) + len(level)) + len(covers) < budget
         crowded = (sizes if roomy else level[:, 5]) > _TILE_EDGES
-        coarse = (sizes > 0) & (roomy and shift > frame[0])
+        coarse = (sizes > 0) & (roomy and shift > patch_shift)
         centres = (level[:, :2] - ORIGIN + 2.0 ** (shift - 1)) / UNITS
         on_earth = (np.abs(centres) <= _WORLD + 2.0 ** (shift - 1) / UNITS).all(axis=1)
-        cut = (crowded | coarse) & on_earth & (shift > 0)
-        bordered = ~cut & on_earth & (sizes > 0)
+        cut, blank = steer(level, shift, (crowded | coarse) & on_earth & (shift > 0))
+        bordered = ~cut & ~blank & on_earth & (sizes > 0)
 
         made += len(level)
         tiles = np.zeros((len(level), 4), np.uint32)
         tiles[cut, CHILDREN] = made + 4 * np.arange(cut.sum())
         tiles[:, CELL], tiles[:, COVER], tiles[:, SHIFT] = bordered, level[:, 2], shift
         levels.append(tiles)
-        if shift >= frame[0]:
-            patches.append(_patches(points, owners, edges, level, shift, covers, shift == frame[0]))
+        if shift > patch_shift:
+            patches.append(_plain_patches(level, cut | (sizes > 0)))
+        elif shift == patch_shift:
+            patches.append(np.zeros((len(level), PATCH_WIDTH), np.int64))
+            found = np.empty(len(covers) + sizes.max(), np.int64)
+            survey(points, owners, edges, level, shift, covers, patches[-1], found)
         cell_ids.append(_cells_at(centres[bordered], shift))
         held.append((sizes[bordered], edges[_spread(bordered, sizes)]))
         budget -= len(held[-1][1])
@@ -92,25 +140,39 @@ def build_index(shapes: Shapes) -> CellIndex:
     sizes, edges = (np.concatenate(parts) for parts in zip(*held, strict=True))
     filed = _distinct(_spread(numbers << 32, sizes) | edges)
     starts = filed.searchsorted(np.arange(len(cells) + 1) << 32).astype(np.uint32)
-    grid, edges = _grid(tiles, frame, shape), filed.astype(np.uint32)
+    return Tree(tiles, np.concatenate(patches), covers, starts, filed.astype(np.uint32), cells)
+
+
+def assemble(
+    tree: Tree,
+    borders: Borders,
+    frame: Indices,
+    shape: Indices,
+    size: int,
+    patch_shift: int,
+) -> CellIndex:
+    tiles, patches, covers, starts, edges, cells = tree
+    points, owners, begins = borders
     longest_cover = np.diff((covers == NO_MORE).nonzero()[0]).max(initial=0)
     depth = int(longest_cover + np.diff(starts).max())
-    layout = Layout(
-        frame, grid, tiles, np.concatenate(patches), covers, starts, edges, points, owners
-    )
-    return CellIndex(layout, cells, depth)
+    grid = _grid(tiles, frame, shape)
+    layout = Layout(frame, grid, tiles, patches, covers, starts, edges, points, owners)
+    return CellIndex(layout, cells, begins, depth, size, int(patch_shift))
 
 
-def _frame(points: NDArray[np.float64]) -> tuple[Indices, Indices]:
-    """The finest grid over the points that is in proportion to them, and its columns and rows."""
+def frame_of(points: NDArray[np.float64], shift: int, edges: int) -> tuple[Indices, Indices]:
+    """The finest grid, from `shift` up, in proportion to so many edges; its columns and rows."""
     spans = [(each.min(), each.max()) if len(each) else (0, 0) for each in points.T]
-    box = np.floor(np.clip(np.transpose(spans), -_WORLD, _WORLD) * UNITS).astype(np.int64) + ORIGIN
-    shift = SPOT_SHIFT
+    box = units_of(np.clip(np.transpose(spans), -_WORLD, _WORLD))
     while (shape := (box[1] >> shift) - (box[0] >> shift) + 1).prod() > (
-        _SQUARES_PER_EDGE * len(points) + _SPARE
+        _SQUARES_PER_EDGE * edges + _SPARE
     ):
         shift += 1
     return np.array([shift, *box[0] >> shift]), shape
+
+
+def units_of(degrees: NDArray[np.float64]) -> Indices:
+    return np.floor(degrees * UNITS).astype(np.int64) + ORIGIN
 
 
 def _split(
@@ -134,23 +196,11 @@ def _split(
     return children, kept[: children[-1, 4]], more[:used].copy()
 
 
-def _patches(
-    points: NDArray[np.float64],
-    owners: Numbers,
-    edges: Numbers,
-    level: Indices,
-    shift: int,
-    covers: Numbers,
-    are_squares: bool,
-) -> Indices:
+def _plain_patches(level: Indices, reached: Mask) -> Indices:
     """A tile that is larger than the grid's squares is reached everywhere, or nowhere."""
-    patches, sizes = np.zeros((len(level), PATCH_WIDTH), np.int64), level[:, 4] - level[:, 3]
-    if are_squares:
-        found = np.empty(len(covers) + sizes.max(), np.int64)
-        survey(points, owners, edges, level, shift, covers, patches, found)
-    else:
-        patches[sizes > 0, REACHED] = patches[sizes == 0, LIKE_CORNER] = -1
-        patches[:, COVERS] = level[:, 2]
+    patches = np.zeros((len(level), PATCH_WIDTH), np.int64)
+    patches[reached, REACHED] = patches[~reached, LIKE_CORNER] = -1
+    patches[:, COVERS] = level[:, 2]
     return patches
 
 

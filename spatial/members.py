@@ -20,6 +20,7 @@ from flowgraph.spatial.shapes import (
     is_region,
     reaches_antimeridian,
     repair,
+    slices,
     unwrap,
 )
 
@@ -137,6 +138,13 @@ def _in_degrees(features: Features, ids: pa.Array, place: str) -> Shapes:
         raise PlanError(f"{place}: {error}") from error
     if project:
         shapes = in_slices(lambda part: shapely.transform(part, project, interleaved=False), shapes)
+    for part in slices(shapes):  # Bounds pass over NaN. Regions are refused when they are checked.
+        xy, owners = shapely.get_coordinates(shapes[part], return_index=True)
+        for point in np.isnan(xy).any(axis=1).nonzero()[0]:
+            if not is_region(shapes[member := part.start + owners[point]]):
+                raise PlanError(
+                    f"{place}: member {ids[member].as_py()!r}: {why_off_earth(*xy[point])}"
+                )
     bounds = shapely.bounds(shapes)
     for member in (np.abs(bounds) > _LIMITS).any(axis=1).nonzero()[0]:
         corner = (

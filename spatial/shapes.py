@@ -85,6 +85,23 @@ def _outline(shape: shapely.Geometry, wraps: bool) -> shapely.Geometry:
     return shapely.union_all([repair(polygon) for copy in copies for polygon in copy])
 
 
+def laid_flat(shape: shapely.Geometry) -> shapely.Geometry:
+    """As a map from -180 to 180 shows it: with long steps the short way, cut at the map's sides."""
+    if not reaches_antimeridian(np.array([shape]))[0]:
+        return shape
+    if hasattr(shape, "geoms"):
+        return shapely.GeometryCollection([laid_flat(part) for part in shape.geoms])
+    if isinstance(shape, shapely.Polygon):
+        return shapely.intersection(_outline(shape, True), shapely.box(-180, -91, 180, 91))
+    x, y = shapely.get_coordinates(shape).T
+    if isinstance(shape, shapely.Point):
+        return shapely.Point((x[0] + 180) % 360 - 180, y[0])
+    x = np.unwrap(x, period=360)
+    laps = range(int((x.min() + 180) // 360), int((x.max() + 180) // 360) + 1)
+    copies = shapely.MultiLineString([np.column_stack([x - 360 * lap, y]) for lap in laps])
+    return shapely.clip_by_rect(copies, -180 - 1e-9, -91, 180 + 1e-9, 91)
+
+
 def border_edges(
     shapes: Shapes,
 ) -> tuple[NDArray[np.float64], NDArray[np.uint32], NDArray[np.uint32]]:

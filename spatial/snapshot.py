@@ -1,11 +1,14 @@
 """One version of a GeoSet, which never changes."""
 
 import threading
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import shapely
 
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.errors import PlanError, suggest
@@ -14,7 +17,17 @@ from flowgraph.spatial.shapes import is_region
 
 if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
+    from flowgraph.spatial.linework import Linework
     from flowgraph.spatial.locate import Locator
+
+
+class _Known(NamedTuple):
+    version: int
+    get: "Callable[[], CellIndex] | None"
+    """A call, so that opening a file need not load the kernels."""
+
+
+_version = attrgetter("version")
 
 
 class Snapshot:
@@ -26,17 +39,16 @@ class Snapshot:
     and attributes, but its geometry is None and `present` is false.
     """
 
-    def __init__(
-        self, members: Members, present: Mask | None = None, index: "CellIndex | None" = None
-    ) -> None:
+    def __init__(self, members: Members, index: "Callable[[], CellIndex] | None" = None) -> None:
         self.members = members
         self.ids, self.id_column, self.attributes, self.geometries, self.repaired = members
-        self.present = np.ones(len(self.ids), np.bool_) if present is None else present
+        self.present = np.ones(len(self.ids), np.bool_)
         self.version = 0
         self.revisions = np.zeros(len(self.ids), np.int64)
         """The version in which each member last changed."""
-        self._indexed = None if index is None else (index, 0)
-        """The newest index that is known, and the version that it is of."""
+        self._known = _Known(0, index) if index else _Known(-1, None)
+        self._newest = [self._known]
+        """Shared by all versions, since an earlier one may get its index after this is made."""
         self._building = threading.Lock()
 
     def __len__(self) -> int:
@@ -56,7 +68,7 @@ class Snapshot:
 
     def number(self, id: Any) -> int | None:
         """The number of the member that has this id, if one is present."""
-        number = self._numbers.get(id)
+        number = self._numbers.get(id) if isinstance(id, Hashable) else None
         return number if number is not None and self.present[number] else None
 
     def require(self, id: Any) -> int:
@@ -77,19 +89,52 @@ class Snapshot:
 
     @property
     def index(self) -> "CellIndex":
-        """Of the regions. Slow the first time, so an event loop should ask from a thread."""
+        """Of the regions. Slow the first time, so an event loop should ask from a thread.
+
+        It is made from an earlier version's, where there is one, by redoing what has changed.
+        """
+        if self._known.version == self.version and self._known.get:
+            return self._known.get()
         from flowgraph.spatial.index import build_index
+        from flowgraph.spatial.reindex import update_index
 
         with self._building:
-            if self._indexed is None or self._indexed[1] != self.version:
-                self._indexed = build_index(self.geometries), self.version
-            return self._indexed[0]
+            usable = (k for k in (self._known, *self._newest) if k.version <= self.version)
+            version, older = max(usable, key=_version)
+            changed = (self.revisions > version).nonzero()[0]
+            index = (
+                update_index(older(), self.geometries, changed)
+                if older
+                else build_index(self.geometries)
+            )
+            self._known = _Known(self.version, lambda: index)
+            self._newest[0] = max(self._known, *self._newest, key=_version)
+            return index
 
     @cached_property
     def locator(self) -> "Locator":
         from flowgraph.spatial.locate import Locator
 
         return Locator(self.index)
+
+    def compacted(self) -> Members:
+        """Only the members that are present."""
+        attributes = {name: each.filter(self.present) for name, each in self.attributes.items()}
+        ids, shapes = self.ids.filter(self.present), self.geometries[self.present]
+        return Members(ids, self.id_column, attributes, shapes, self.repaired)
+
+    @cached_property
+    def linework(self) -> "Linework":
+        from flowgraph.spatial.linework import Linework
+
+        return Linework(self.geometries)
+
+    @cached_property
+    def tree(self) -> shapely.STRtree:
+        """Of the members' boxes."""
+        from flowgraph.spatial.laps import every_lap
+
+        return shapely.STRtree(every_lap(self.geometries))
 
     def changed_since(self, older: "Snapshot") -> Indices:
         """The ascending numbers of the members added, replaced or removed since an older version.
@@ -111,7 +156,7 @@ class Snapshot:
 
     def _next(self, members: Members, changed: Indices, are_present: bool) -> "Snapshot":
         after = Snapshot(members)
-        after.version, after._indexed = self.version + 1, self._indexed
+        after.version, after._known, after._newest = self.version + 1, *self._newest, self._newest
         after.present[: len(self.ids)] = self.present
         after.revisions[: len(self.ids)] = self.revisions
         after.present[changed], after.revisions[changed] = are_present, after.version

@@ -1,5 +1,7 @@
 """A GeoSet as a source: a finite table of its members. Importing this loads no geometry."""
 
+import contextlib
+import glob
 import os
 import re
 import zipfile
@@ -19,10 +21,13 @@ from flowgraph.spatial.names import distinct_names
 if TYPE_CHECKING:
     from flowgraph.spatial.geoset import GeoSet
 
-_SUFFIXES = {".geojson", ".geoparquet", ".shp", ".gpkg", ".fgb"}
-_JSON_HEAD = 4096
+MANIFEST = "flowgraph-geoset.json"
+_ZIP_HEAD = 30
+_SUFFIXES = {".geojson", ".geoparquet", ".shp", ".gpkg", ".fgb", ".topojson"}
+_HEAD = 4096
 # Where the keys are sorted, the collection's type comes last.
 _GEOJSON = re.compile(rb'"FeatureCollection"|"features"\s*:\s*\[\s*\{\s*"(geometry|bbox)"')
+_TOPOJSON = re.compile(rb'"type"\s*:\s*"Topology"|^\W*"arcs"\s*:\s*\[\s*\[\s*\[')
 
 
 class GeoSource(Source):
@@ -60,10 +65,14 @@ class GeoSource(Source):
         return Chunk(batch, locate, progress=part.stop / len(self.geoset))
 
 
-def open_geo(origin: object, options: Mapping[str, str]) -> GeoSource | None:
+def open_geo(origin: object, options: Mapping[str, str]) -> Source | None:
     """The source for a geographic file, a GeoDataFrame or a GeoSet, and None for anything else."""
     if isinstance(origin, str | os.PathLike):
-        if not _is_geographic(Path(origin).expanduser()):
+        path = Path(origin).expanduser()
+        is_gpx = path.suffix.lower() == ".gpx" and "://" not in os.fspath(origin)
+        if is_gpx and not options:
+            return _open_pings(path)
+        if not (is_gpx or _is_geographic(path)):
             return None
         known = ["id", "crs", "layer"]
     elif _is_a(origin, "GeoDataFrame"):
@@ -82,11 +91,41 @@ def open_geo(origin: object, options: Mapping[str, str]) -> GeoSource | None:
     return GeoSource(origin if isinstance(origin, GeoSet) else GeoSet(origin, **options))
 
 
+def _open_pings(pattern: Path) -> Source:
+    from flowgraph.spatial.gpx import GpxSource
+
+    paths = [pattern] if pattern.exists() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+    if not paths:
+        raise PlanError(f"{pattern}: there is no such file. Check the path.")
+    return GpxSource(sorted(map(Path, paths)))
+
+
 def _is_a(value: object, class_name: str) -> bool:
     return any(each.__name__ == class_name for each in type(value).__mro__)
 
 
+def is_saved(path: Path) -> bool:
+    """Whether `GeoSet.save` wrote this file, whatever it is called."""
+    return path.suffix.lower() == ".geoset" or _head(path).startswith(MANIFEST.encode(), _ZIP_HEAD)
+
+
+def is_topojson(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix == ".topojson" or (suffix == ".json" and bool(_TOPOJSON.search(_head(path))))
+
+
+def _head(path: Path) -> bytes:
+    """Nothing for a pipe, which can be read only once, or for what is no file."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(_HEAD)
+    return b""
+
+
 def _is_geographic(path: Path) -> bool:
+    if is_saved(path):
+        return True
     suffix = path.suffix.lower()
     try:
         if suffix == ".parquet":
@@ -94,8 +133,7 @@ def _is_geographic(path: Path) -> bool:
 
             return b"geo" in (pq.read_metadata(path).metadata or {})
         if suffix == ".json":
-            with path.open("rb") as file:
-                return bool(_GEOJSON.search(file.read(_JSON_HEAD)))
+            return bool(_GEOJSON.search(_head(path))) or is_topojson(path)
         if suffix == ".zip":
             with zipfile.ZipFile(path) as archive:
                 return any(name.lower().endswith(".shp") for name in archive.namelist())

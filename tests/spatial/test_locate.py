@@ -16,9 +16,8 @@ def assert_locates_as_geos(geoset, places):
         order = np.lexsort([members, points])
         found = geoset.locate(*places.T, border=border)
         assert len(points)
-        np.testing.assert_array_equal(
-            [found.points, found.members], [points[order], members[order]]
-        )
+        np.testing.assert_array_equal(found.points, points[order])
+        assert found.ids == geoset.ids.take(members[order])
 
 
 @pytest.mark.parametrize(("scale", "origin"), [(1, -4), (0.1, 12.3), (2**-17, 0), (1e-7, 45)])

@@ -51,6 +51,8 @@ class Client:
 class Reader(Client):
     finite: bool = False
     """Whether `read` ends by itself."""
+    resumes: bool = True
+    """False if every run reads from the start."""
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         """Optional: have the next `open` start each of these partitions just after its position.
@@ -85,6 +87,8 @@ class Writer(Client):
     """Optional: two-phase commit."""
     keyed: bool = False
     """Whether messages have keys. If so, the sink has the option `key`."""
+    most_at_once: int | None = None
+    """The most messages for one `write`, which is then also the most that an outage repeats."""
 
     async def open(self) -> None:
         """Connect."""

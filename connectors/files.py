@@ -131,6 +131,7 @@ class FileSink(Sink):
         if self._path and self._path.is_dir():
             raise options.error("this is a folder. Name a file within it.")
         self._encoder: Encoder = load(name).encoder(options, _extension(self._name))
+        self.delivers_on_flush = self._encoder.readable_early
         self._pending: deque[pa.RecordBatch] = deque()
         self._rows = 0
         self._stream: Any = None

@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from flowgraph.connectors import envelope
-from flowgraph.connectors.broker import Client, Messages, Reader, Writer
+from flowgraph.connectors.broker import Messages, Reader, Writer
+from flowgraph.connectors.connection import Connection
 from flowgraph.connectors.formats.messages import message_decoder, message_encoder
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import Turns
@@ -27,7 +28,7 @@ _FORMAT = {
     "format": "json (the default), msgpack, csv, arrow, avro or, to read, debezium",
     "registry": "for Avro, the URL of a Confluent schema registry",
 }
-_CLOSING_SECONDS = 1.0
+KEY_OPTION = {"key": "the column, or columns with commas, that is each message's key"}
 _KEYS_A_TURN = 1024
 
 
@@ -38,8 +39,7 @@ def broker_connector(
 ) -> Connector:
     """`about` are the other fields of `Connector`. The options that all brokers share are added."""
     own = Connector(**about)
-    key = {"key": "the column, or columns with commas, that is each message's key"}
-    shared = _FORMAT | key if getattr(writer, "keyed", False) else _FORMAT
+    shared = _FORMAT | KEY_OPTION if getattr(writer, "keyed", False) else _FORMAT
     return replace(
         own,
         source=partial(MessageSource, reader) if reader else None,
@@ -47,11 +47,6 @@ def broker_connector(
         source_options={**own.source_options, **_FORMAT, **envelope.OPTIONS} if reader else {},
         sink_options={**own.sink_options, **shared} if writer else {},
     )
-
-
-async def _let_go(client: Client) -> None:
-    with anyio.move_on_after(_CLOSING_SECONDS, shield=True), suppress(*client.link.outages):
-        await client.close()
 
 
 class MessageSource(Source):
@@ -65,11 +60,11 @@ class MessageSource(Source):
         self._options, self._decoder = options, message_decoder(spec, options)
         self._envelope = envelope.Envelope(self._decoder.schema, options)
         self.schema = self._envelope.schema
-        self._terms = Terms()
+        self._terms, self.resumes = Terms(), reader.resumes
         self._keys: envelope.Keys | None = None
         """Set where a tombstone deletes a row."""
         self._read_to: dict[str, Position] = {}
-        self._is_open = self._must_close = self._ended = False
+        self._connection, self._ended = Connection(reader, self._open_reader), False
         self._acknowledging: anyio.CancelScope | None = None
 
     def seek(self, positions: Mapping[str, Position]) -> None:
@@ -80,6 +75,7 @@ class MessageSource(Source):
         self._decoder.open(terms, self.link)
         if terms.primary_key and not self._decoder.deletes:
             self._keys = envelope.Keys(terms.primary_key, self.schema, self._options)
+        await self._connection.try_once()
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         reader, link = self._reader, self._reader.link
@@ -87,7 +83,7 @@ class MessageSource(Source):
             while True:
                 with link.explained():
                     try:
-                        await self._connect()
+                        await self._connection.open()
                         async with aclosing(reader.read()) as batches:
                             async for messages in batches:
                                 yield await self._chunk(messages)
@@ -108,7 +104,7 @@ class MessageSource(Source):
                 link.explained(),
                 suppress(*link.outages),
             ):
-                if self._is_open:
+                if self._connection.is_open:
                     return await self._reader.acknowledge(partition, position, receipts)
             if self._ended:
                 return _log.warning("%s is down, so its last rows will come again.", link.where)
@@ -117,18 +113,12 @@ class MessageSource(Source):
     async def close(self) -> None:
         if self._acknowledging:
             self._acknowledging.cancel()
-        if self._must_close:
-            self._is_open = self._must_close = False
-            with self._reader.link.explained():
-                await _let_go(self._reader)
+        await self._connection.close()
 
-    async def _connect(self) -> None:
+    async def _open_reader(self) -> None:
         if self.seekable and self._read_to:
             self._reader.seek(dict(self._read_to))
-        self._must_close = True
         await self._reader.open(self._terms)
-        self._is_open = True
-        self._reader.link.up()
 
     async def _chunk(self, messages: Messages) -> Chunk:
         partition, positions, payloads = messages.partition, messages.positions, messages.payloads
@@ -199,22 +189,14 @@ class MessageSink(Sink):
         self._keys: envelope.Keys | None = None
         self._gone: dict[bytes | None, None] = {}
         """The keys whose rows this step has retracted, and not replaced so far."""
-        self._is_open = self._must_close = False
+        self._connection = Connection(writer, writer.open)
 
     async def open(self, schema: pa.Schema) -> None:
-        self._schema, link = schema, self._writer.link
-        self._encoder.open(link)
+        self._schema = schema
+        self._encoder.open(self._writer.link)
         if self._key:
             self._keys = envelope.Keys(self._key.split(","), schema, self._options)
-        try:  # A mistake shows now, and an outage can wait for the first row.
-            with link.explained(), anyio.move_on_after(_CLOSING_SECONDS):
-                try:
-                    await self._connect()
-                except link.outages as error:
-                    link.down(error)
-        finally:
-            if not self._is_open:
-                await self.close(complete=False)
+        await self._connection.try_once()
 
     async def write(self, batch: Batch) -> None:
         if self._keys and batch.weights is not None:
@@ -234,10 +216,7 @@ class MessageSink(Sink):
             await self._send([None] * len(gone), gone)
 
     async def close(self, *, complete: bool) -> None:
-        if self._must_close:
-            self._is_open = self._must_close = False
-            with self._writer.link.explained():
-                await _let_go(self._writer)
+        await self._connection.close()
 
     async def _keys_of(self, batch: Batch) -> list[bytes | None] | None:
         if self._keys is None:
@@ -248,21 +227,17 @@ class MessageSink(Sink):
             await turns.share()
         return keys
 
-    async def _connect(self) -> None:
-        self._must_close = True
-        await self._writer.open()
-        self._is_open = True
-
     async def _send(
         self, payloads: Sequence[bytes | None], keys: Sequence[bytes | None] | None
     ) -> None:
-        async def attempt() -> None:
+        async def attempt(part: slice) -> None:
             try:
-                if not self._is_open:
-                    await self._connect()
-                await self._writer.write(payloads, keys)
+                await self._connection.open()
+                await self._writer.write(payloads[part], keys and keys[part])
             except self._writer.link.outages:
                 await self.close(complete=False)
                 raise
 
-        await self._writer.link.persist(attempt)
+        size = self._writer.most_at_once or len(payloads) or 1
+        for start in range(0, len(payloads), size):
+            await self._writer.link.persist(partial(attempt, slice(start, start + size)))

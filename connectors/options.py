@@ -50,9 +50,16 @@ class Options:
             raise self.error(f"{name}={value} must be a whole number, {least} or more.")
         return None if value is None else int(value)
 
-    def dotted(self) -> dict[str, str]:
+    def names(self, name: str) -> list[str]:
+        """A list, or a text with commas."""
+        text, value = self.text(name), self._given.get(name)
+        parts = value if isinstance(value, list | tuple) else text.split(",") if text else []
+        return [str(each).strip() for each in parts]
+
+    def dotted(self, prefix: str = "") -> dict[str, str]:
         """Those with a dot in their names, which are a client library's own settings."""
-        return {name: self.text(name) or "" for name in self._given if "." in name}
+        names = [name for name in self._given if "." in name and name.startswith(prefix)]
+        return {name: self.text(name) or "" for name in names}
 
     def check(self) -> None:
         for name in self._given:

@@ -133,6 +133,7 @@ class _SmallChunks(Source):
     def __init__(self, whole: Source, rows: int) -> None:
         self.schema, self.finite, self.notes = whole.schema, whole.finite, whole.notes
         self.link, self.seekable = whole.link, whole.seekable
+        self.resumes, self.loads_first = whole.resumes, whole.loads_first
         self._whole, self._rows = whole, rows
 
     def seek(self, positions: Mapping[str, Position]) -> None:
@@ -197,6 +198,9 @@ class _ChangeLog(Sink):
     def __init__(self, rows: Sink) -> None:
         self._rows, self.delivers_on_flush = rows, rows.delivers_on_flush
         self.link, self.transactions = rows.link, rows.transactions
+
+    def expect(self, *, grows: bool, resumes: bool) -> None:
+        self._rows.expect(grows=True, resumes=resumes)
 
     async def open(self, schema: pa.Schema) -> None:
         if "_diff" in schema.names:

@@ -20,6 +20,7 @@ from flowgraph.connectors import open_sink, parse_url
 from flowgraph.core.calling import name_of
 from flowgraph.core.connector import Sink
 from flowgraph.core.errors import FlowStateError, PlanError, suggest
+from flowgraph.core.link import LinkStatus
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.explain import explain
 from flowgraph.plan.graph import Graph, Query
@@ -48,6 +49,8 @@ class Stats:
     state_rows: int
     """The keys and rows that the operators hold."""
     state_bytes: int
+    sinks: Mapping[str, LinkStatus]
+    """For each sink that has a connection, by its URL."""
 
 
 class Flow:
@@ -199,7 +202,11 @@ class Flow:
         state = [part for each in drivers for part in each.operator.state]
         names = (each.name for each in self._catalog.declarations)
         sources = {name: replace(self._stats.get(name) or SourceStats()) for name in names}
-        return Stats(sources, sum(map(len, state)), sum(part.nbytes for part in state))
+        for origin in self._run.engine.origins if self._run.engine else ():
+            if origin.source and origin.source.link:
+                sources[origin.name].link = origin.source.link.status
+        sinks = {sink.link.where: sink.link.status for _, sink in self._sinks if sink.link}
+        return Stats(sources, sum(map(len, state)), sum(part.nbytes for part in state), sinks)
 
     async def start(self) -> None:
         """Run in the background, on the caller's loop, until `stop`."""

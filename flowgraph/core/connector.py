@@ -28,6 +28,8 @@ class Terms:
     """False if rows stay in the flow's state for good, so that none will be acknowledged."""
     primary_key: tuple[str, ...] = ()
     """The columns by which a row replaces another, and one of weight -1 deletes it."""
+    acknowledges_at_end: bool = False
+    """Whether a sink, such as a Parquet file, delivers nothing until the flow ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +96,11 @@ class Source:
     link: Link | None = None
     """The state of its connection, if it has one."""
     seekable: bool = False
+    resumes: bool = False
+    """Whether, though finite, it may leave out what an earlier run has read."""
+    loads_first: bool = False
+    """Whether, though live, it starts with a whole table, which ends at a `progress` of 1. Rows
+    that look it up wait for that."""
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         """Read each of these partitions from just after its position. Called before `open`."""
@@ -155,6 +162,11 @@ class Sink:
     link: Link | None = None
     """The state of its connection, if it has one."""
     transactions: Transactions | None = None
+
+    def expect(self, *, grows: bool, resumes: bool) -> None:
+        """Told before `open`: whether the view only grows, and whether its sources may leave out
+        what an earlier run has read.
+        """
 
     async def open(self, schema: pa.Schema) -> None:
         """Get ready for rows with these columns. Called before any data flows."""

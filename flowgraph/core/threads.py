@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,6 +19,27 @@ _this_thread = threading.local()
 async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     """Call `function` in a worker thread. A cancelled caller does not wait for it."""
     return await asyncio.get_running_loop().run_in_executor(_pool.get(), function, *args)
+
+
+async def abandonable(work: Callable[..., Awaitable[None]], *args: Any) -> None:
+    """Await another's code in a task that is left behind if it does not heed a cancellation."""
+    scope = anyio.CancelScope()
+
+    async def run() -> None:
+        with scope:
+            await work(*args)
+
+    task = asyncio.create_task(run())
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        scope.cancel()
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task], timeout=_PATIENCE)
+        task.cancel()
+        raise
+    task.result()
 
 
 def until_stopped(items: Iterable[_Result]) -> Iterator[_Result]:

@@ -33,8 +33,10 @@ class Driver(Station):
         self.operator, self._budget, self._report = operator, budget, report
         self.lock = threading.Lock()
         """Held while the operator runs, for whoever wants to copy it."""
+        self.watchers: list[Callable[[int, int, int], None]] = []
+        """Each is told every step's number, and the watermarks that came in and went out."""
         self._watermark, self._step_rows, self._unweighed = BEGINNING, 0, 0
-        self._input_watermark = BEGINNING
+        self._input_watermarks = self.watermarks.copy()
         self._state_bytes, self._seconds_a_row = 0, 2e-7
 
     async def on_batch(self, port: int, batch: Batch) -> None:
@@ -46,12 +48,14 @@ class Driver(Station):
         operator, marks = self.operator, self.watermarks
         if type(operator).on_step is not Operator.on_step:
             # A watermark that moves can release any part of the state.
-            releases = self._state_bytes > _LARGE_STATE // 8 and min(marks) > self._input_watermark
+            releases = self._state_bytes > _LARGE_STATE // 8 and marks != self._input_watermarks
             slow = releases or self._is_slow(self._step_rows)
             await self._emit(_lazily(operator.on_step, marks), 0, slow)
-        self._step_rows, self._input_watermark = 0, min(marks)
+        self._step_rows, self._input_watermarks = 0, marks.copy()
         watermark = END if min(marks) == END else min(operator.watermark(marks), END - 1)
         self._watermark = max(self._watermark, watermark)
+        for watcher in self.watchers:
+            watcher(step.number, self._input_watermark, self._watermark)
         self.outlet.end_step(self._watermark)
         self.sequencer.finish(step, False)
 

@@ -13,12 +13,13 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Sink
 from flowgraph.core.errors import FlowStateError, SubscriptionError
 from flowgraph.core.operator import Failure, Operator
-from flowgraph.core.threads import in_thread, own_threads
+from flowgraph.core.threads import abandonable, in_thread, own_threads
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.plan.node import Node
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.python import MapAsync
+from flowgraph.plan.retention import Retention
 from flowgraph.plan.rowwise import Scan
 from flowgraph.runtime import wiring
 from flowgraph.runtime.build import build, load_kernels
@@ -28,6 +29,7 @@ from flowgraph.runtime.content import Table
 from flowgraph.runtime.driver import Driver
 from flowgraph.runtime.feed import Feed, SourceStats
 from flowgraph.runtime.intake import Intake
+from flowgraph.runtime.ledger import Ledger, open_sources
 from flowgraph.runtime.mailbox import Chute, Mailbox
 from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.outputs import (
@@ -43,6 +45,7 @@ from flowgraph.runtime.python import AsyncDriver
 from flowgraph.runtime.reports import Rejections, Report, failed_rows
 from flowgraph.runtime.sequencer import Sequencer
 from flowgraph.runtime.station import Station
+from flowgraph.runtime.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Engine:
         self._feeds: dict[Origin, Feed] = {}
         self._pumps: list[Pump] = []
         self._stations: list[Station] = []
+        self._watches: list[Watch] = []
         self._tasks: set[asyncio.Task[Any] | None] = set()
         self._released = False
         self._scope, self._loop = anyio.CancelScope(), asyncio.get_running_loop()
@@ -83,7 +87,8 @@ class Engine:
             async with own_threads() as self.rejected.pool:
                 with self._scope:
                     self._assemble(*await in_thread(self._prepare))
-                    async with self._open_sinks():
+                    ledgers = [pump.ledger for pump in self._pumps]
+                    async with open_sources(ledgers), self._open_sinks():
                         await self._flow()
         except (asyncio.CancelledError, GeneratorExit):
             raise
@@ -91,6 +96,8 @@ class Engine:
             self.error = _first(error)
         finally:
             self.done = True
+            for watch in self._watches:
+                watch.stop()
             for chute in self.chutes.values():
                 chute.closed = True
             self.sequencer.changed.notify()
@@ -109,6 +116,8 @@ class Engine:
         self.stopping = True
         for pump in self._pumps:
             pump.stop()
+        for link in filter(None, (sink.link for _, sink in self._job.sinks)):
+            link.stop()
         sent = None
         while self.chutes and not (self.is_caller or self.done):
             before, sent = sent, sum(each.feed.stats.read for each in self.chutes.values())
@@ -126,6 +135,10 @@ class Engine:
 
     def cancel(self) -> None:
         self._scope.cancel()
+
+    @property
+    def origins(self) -> list[Origin]:
+        return list(self._feeds)
 
     @property
     def cancelled(self) -> bool:
@@ -193,9 +206,9 @@ class Engine:
             if origin in job.inputs:
                 self.chutes[origin] = Chute(feed, self.mailbox, job.inputs[origin])
             elif origin.source:
-                self._pumps.append(
-                    Pump(feed, origin.source, self.sequencer, self.rejected, job.wall)
-                )
+                retention = Retention(graph, origin)
+                ledger = Ledger(feed, origin.source, retention, self.sequencer, self._errors)
+                self._pumps.append(Pump(feed, ledger, self.sequencer, self.rejected, job.wall))
         outlets: dict[Node, Outlet] = {}
         for node in graph.nodes:
             if isinstance(node, Scan):
@@ -203,6 +216,12 @@ class Engine:
                 continue
             name = f"{node.kind} {node.detail:.200} (of {', '.join(graph.owners[node][:3])})"
             inputs, report = [outlets[each] for each in node.inputs], partial(self._report, node)
+            if (regions := wiring.regions(node)) and regions.source:
+                feeds = [self._feeds[origin] for origin in node.origins]
+                self._watches.append(
+                    Watch(regions.source.geoset, feeds, self.mailbox, self.sequencer)
+                )
+                inputs.append(self._watches[-1].outlet)
             drive: Callable[..., Driver] = Driver
             if isinstance(node, MapAsync):
                 drive = partial(AsyncDriver, concurrency=node.concurrency, own=self._own)
@@ -216,8 +235,14 @@ class Engine:
             *(SinkStation(v, ends[v], sink) for v, sink in job.sinks if not _takes_table(v, sink)),
         ]
         starts: list[Feed | Report] = [*self._feeds.values(), self.rejected, self._errors]
-        for start in starts:
+        for start in (*starts, *self._watches):
             start.route = wiring.route([start.outlet], self._stations)
+        for pump in self._pumps:
+            unread = {v for q, v in job.views.items() if pump.feed.origin not in q.node.origins}
+            sinks = [sink for view, sink in job.sinks if view not in unread]
+            pump.ledger.watch(self.drivers, self._feeds, sinks)
+        for origin, fences in wiring.fenced(graph):
+            self._feeds[origin].intake.checks.append(fences.bad_rows)
         for one, other in wiring.partners(graph):
             self._feeds[one].partners.append(self._feeds[other])
         for table, stream in wiring.look_ups(graph):
@@ -233,8 +258,11 @@ class Engine:
     @contextlib.asynccontextmanager
     async def _open_sinks(self) -> AsyncIterator[None]:
         opened: list[Sink] = []
+        read = {view: query.node.origins for query, view in self._job.views.items()}
         try:
             for view, sink in self._job.sinks:
+                resumes = any(each.resumes for each in read.get(view, self._feeds))
+                sink.expect(grows=not isinstance(view.content, Table), resumes=resumes)
                 await sink.open(view.schema)
                 opened.append(sink)
             yield
@@ -252,16 +280,18 @@ class Engine:
             for station in self._stations:
                 tasks.start_soon(self._own, station.run, sequencer, self.pacer, name=station.name)
             await self._first_step()
+            for watch in self._watches:
+                watch.start()
             self.ready = True
             sequencer.changed.notify()
             await sequencer.until(lambda: self._released)
-            looked_up = (table for table, _ in wiring.look_ups(self._job.graph) if table.finite)
+            looked_up = (table for table, _ in wiring.look_ups(self._job.graph) if _loads(table))
             tables = {self._feeds[origin] for table in looked_up for origin in table.origins}
             for pump in self._pumps:
                 if pump.feed in tables:
                     pump.feed.partners.clear()
                     tasks.start_soon(self._pump, pump)
-            await sequencer.until(lambda: all(each.ended for each in tables))
+            await sequencer.until(lambda: all(each.loaded for each in tables))
             for pump in self._pumps:
                 if pump.feed not in tables:
                     tasks.start_soon(self._pump, pump)
@@ -284,7 +314,11 @@ class Engine:
     async def _first_step(self) -> None:
         """It reaches every task, so that all views show the answer for no rows at one moment."""
         feeds = self._feeds.values()
-        self.sequencer.issue(wiring.route([each.outlet for each in feeds], self._stations), 0)
+        watched = [each.outlet for each in self._watches]
+        outlets = [*(each.outlet for each in feeds), *watched]
+        self.sequencer.issue(wiring.route(outlets, self._stations), 0)
+        for outlet in watched:
+            outlet.end_step(END)
         for feed in feeds:
             if (rows := feed.origin.constant) is not None:
                 if rows.size:
@@ -296,7 +330,7 @@ class Engine:
 
     async def _pump(self, pump: Pump) -> None:
         try:
-            await self._own(pump.run, self.pacer)
+            await abandonable(self._own, pump.run, self.pacer)
         except Exception as error:
             _first(error).add_note(f"in source {pump.feed.origin.name}")
             raise
@@ -309,6 +343,10 @@ class Engine:
             if anyio.current_effective_deadline() > -float("inf"):  # Else others would wait on.
                 raise FlowStateError("A sink, a source or a function was cancelled.") from error
             raise
+
+
+def _loads(table: Node) -> bool:
+    return all(each.finite or (each.source and each.source.loads_first) for each in table.origins)
 
 
 def _takes_table(view: Published, sink: Sink) -> bool:

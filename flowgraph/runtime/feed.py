@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.link import LinkStatus
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.intake import Intake
@@ -22,6 +23,8 @@ class SourceStats:
     rejected: int = 0
     progress: float | None = None
     """The share of a finite source that has been read, where that is known."""
+    link: LinkStatus | None = None
+    """How its connection is doing, if it has one."""
 
     @property
     def read(self) -> int:
@@ -34,11 +37,19 @@ class Feed:
         self.outlet, self.route = Outlet(), Route([])
         self.watermark = BEGINNING
         self.finished = asyncio.Event()
+        self.goes_on = not self.origin.finite
+        """Whether rows may follow those that this run reads."""
+        self.cut_short_at = float("inf")
+        """The step in which it ended, if it goes on."""
         self.partners: list[Feed] = []
         """Those whose time must come as far as its own before its rows can be let go."""
         self._sequencer = sequencer
         self._ahead: deque[tuple[int, int]] = deque()
         self._rows_ahead = 0
+
+    @property
+    def loaded(self) -> bool:
+        return self.ended or (not self.origin.finite and self.stats.progress == 1)
 
     @property
     def ended(self) -> bool:
@@ -61,6 +72,8 @@ class Feed:
             self._ahead.append((self.watermark, rows))
             self._rows_ahead += rows
         self._sequencer.issue(self.route, rows)
+        if self.ended and self.goes_on:
+            self.cut_short_at = self._sequencer.issued
         for batch in batches:
             if batch.size:
                 await self.outlet.send(batch)

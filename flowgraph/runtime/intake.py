@@ -40,12 +40,16 @@ class Sieve:
         self._groups: list[_Refused] = []
         self._rows: Indices | None = None
 
+    @property
+    def rows(self) -> Indices:
+        """The place in the first batch of each row that is left."""
+        return np.arange(self.batch.size) if self._rows is None else self._rows
+
     def keep(self, good: Mask | None, error: type[Refusal], why: Callable[[int], str]) -> None:
         """`why` takes a row's place in the batch as it is now."""
         if good is None or good.all():
             return
-        rows = np.arange(self.batch.size) if self._rows is None else self._rows
-        bad = (~good).nonzero()[0]
+        rows, bad = self.rows, (~good).nonzero()[0]
         self._groups.append(_Refused(rows[bad], error, lambda place: why(int(bad[place]))))
         self.batch, self._rows = self.batch.filter(good), rows[good]
         self.refused += len(bad)
@@ -68,6 +72,10 @@ class Intake:
     ) -> None:
         """`ordered` says that a query needs time order, and `tracked` which read it as pings."""
         self.origin, self.tracked = origin, tracked
+        self.checks: list[Callable[[Batch], list[tuple[int, str]]]] = [
+            spec.bad_pings for spec in tracked
+        ]
+        """Each gives the rows to refuse, with the reasons."""
         self.event_time = None if origin.time is None else EventTime(origin, origin.time)
         lateness = origin.lateness
         if lateness is None and not origin.finite and (ordered or origin.idle is not None):
@@ -101,8 +109,8 @@ class Intake:
             reason = f"{origin.columns.names[column]} is NULL, but it is in the primary key."
             valid = arrays.validity(sieve.batch.column(column))
             sieve.keep(valid, SchemaError, lambda _, reason=reason: reason)  # type: ignore[misc]
-        for spec in self.tracked:
-            if sieve.batch.size and (bad := dict(spec.bad_pings(sieve.batch))):
+        for check in self.checks:
+            if sieve.batch.size and (bad := dict(check(sieve.batch))):
                 good = np.ones(sieve.batch.size, np.bool_)
                 good[list(bad)] = False
                 sieve.keep(good, SchemaError, bad.__getitem__)

@@ -5,13 +5,14 @@ from time import perf_counter
 
 import anyio
 
-from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Source, Terms
+from flowgraph.core.batch import BATCH_ROWS
+from flowgraph.core.connector import Chunk
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.feed import Feed
 from flowgraph.runtime.intake import Sieve
+from flowgraph.runtime.ledger import Ledger
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.reports import Rejections
 from flowgraph.runtime.sequencer import Sequencer
@@ -23,9 +24,9 @@ _FEW_ROWS = 128
 
 class Pump:
     def __init__(
-        self, feed: Feed, source: Source, sequencer: Sequencer, rejected: Rejections, wall: Wall
+        self, feed: Feed, ledger: Ledger, sequencer: Sequencer, rejected: Rejections, wall: Wall
     ) -> None:
-        self.feed, self._source, self._wall = feed, source, wall
+        self.feed, self.ledger, self._source, self._wall = feed, ledger, ledger.source, wall
         self._sequencer, self._rejected = sequencer, rejected
         self.paused = False
         """Whether it waits for a join partner to catch up."""
@@ -43,7 +44,6 @@ class Pump:
 
     async def run(self, pacer: Pacer) -> None:
         origin = self.feed.origin
-        await self._source.open(Terms())
         chunks = self._source.read(
             None if origin.time is None else origin.schema.names[origin.time]
         )
@@ -58,7 +58,6 @@ class Pump:
         finally:
             with anyio.move_on_after(CLOSING_SECONDS, shield=True):
                 await chunks.aclose()
-                await self._source.close()
 
     async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
         clock, since_stop = self.feed.intake.clock, 0
@@ -77,10 +76,11 @@ class Pump:
             since_stop += self._stopping and max(1, chunk.batch.size)
             async with self._stepping:
                 await pacer.take_turn()
-                batch = await self._admit(chunk)
+                sieve = await self._admit(chunk)
                 admitted, watermark = self._wall.now(), self.feed.intake.watermark
                 await self._room()
-                await self.feed.step([batch], watermark)
+                await self.feed.step([sieve.batch], watermark)
+                self.ledger.enter(chunk, sieve)
                 if clock:
                     clock.excuse(self._wall.now() - admitted)
 
@@ -92,7 +92,7 @@ class Pump:
             await self._sequencer.changed.wait()
         self.paused = False
 
-    async def _admit(self, chunk: Chunk) -> Batch:
+    async def _admit(self, chunk: Chunk) -> Sieve:
         intake, stats = self.feed.intake, self.feed.stats
         if self._slow and chunk.batch.size > _FEW_ROWS:
             sieve = await in_thread(self._sift, chunk)
@@ -101,7 +101,8 @@ class Pump:
         await self._rejected.account_for(self.feed, chunk, sieve)
         intake.floor = max(intake.floor, chunk.floor)
         stats.progress = stats.progress if chunk.progress is None else chunk.progress
-        return sieve.batch
+        self.feed.goes_on |= bool(chunk.positions)
+        return sieve
 
     def _sift(self, chunk: Chunk) -> Sieve:
         started = perf_counter()
@@ -110,14 +111,19 @@ class Pump:
         return sieve
 
     async def _tick(self) -> None:
-        """Time can pass while the source is waited for, but not while the flow holds it up."""
-        intake = self.feed.intake
+        """Time can pass while the source is waited for, but not while the flow holds it up, nor
+        while the source cannot be reached.
+        """
+        intake, link = self.feed.intake, self._source.link
         while clock := intake.clock:
             if (patience := clock.patience) is None:
                 await self._sequencer.changed.wait()
                 continue
+            before = self._wall.now()
             await self._wall.sleep(patience)
-            if self._reading and self._sequencer.has_room:
+            if link and link.status.error:
+                clock.excuse(self._wall.now() - before)
+            elif self._reading and self._sequencer.has_room:
                 async with self._stepping:
                     clock.tick()
                     await self.feed.step([], intake.watermark)

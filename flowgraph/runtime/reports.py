@@ -31,10 +31,12 @@ class Report:
 
     def __init__(self, sequencer: Sequencer) -> None:
         self.outlet, self.route, self._sequencer = Outlet(), Route([]), sequencer
+        self.last_step = 0
 
     def add(self, batch: Batch) -> None:
         if batch.size:
             self._sequencer.issue(self.route, batch.size)
+            self.last_step = self._sequencer.issued
             for channel in self.outlet.channels:
                 channel.put(batch)
             self.outlet.end_step(BEGINNING)

@@ -1,0 +1,253 @@
+"""Reads a Kafka topic: every partition, or those that its group gives a stateless flow."""
+
+import logging
+import threading
+import time
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, TypeVar
+
+import anyio
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+
+from flowgraph.connectors.broker import Messages, Reader
+from flowgraph.connectors.kafka_claim import Claim
+from flowgraph.connectors.kafka_client import PATIENCE, Topic
+from flowgraph.connectors.options import Options
+from flowgraph.core.connector import Terms
+from flowgraph.core.errors import ConnectorError
+from flowgraph.core.threads import in_thread
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("flowgraph")
+_FIXED = {
+    "auto.offset.reset": "error",
+    "enable.auto.commit": True,  # It commits only what `acknowledge` has stored.
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+}
+_OF_THE_GROUP = ("group.id", "group.protocol", "partition.assignment.strategy")
+_SETTINGS = {
+    "auto.commit.interval.ms": 200,
+    "fetch.queue.backoff.ms": 10,
+    "max.poll.interval.ms": 86_400_000,  # A sink that is blocked is no reason to leave the group.
+}
+_UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
+"""The client would skip what it cannot unpack."""
+_BATCH = 16_384
+_WAIT = 0.05
+_NEW_PARTITIONS_SECONDS = 10
+
+
+class KafkaReader(Reader):
+    def __init__(self, location: str, options: Options) -> None:
+        self._topic = Topic(location, options, [*_FIXED, *_OF_THE_GROUP])
+        self._group = options.text("group")
+        self._from_latest = options.choice("start", ("earliest", "latest")) == "latest"
+        self.finite = options.choice("stop", ("latest",)) is not None
+        self._ends: dict[int, int] | None = None
+        """Where each partition ended when the flow first reached the cluster."""
+        self._next: dict[int, int] = {}
+        """For the partitions that have been read, or sought."""
+        self._reading: set[int] = set()
+        self._news: list[Messages] = []
+        self._clients: list[Consumer] = []
+        self._in_use = threading.Lock()
+
+    def seek(self, positions: Mapping[str, int]) -> None:
+        self._next = {int(partition): offset + 1 for partition, offset in positions.items()}
+
+    async def open(self, terms: Terms) -> None:
+        self._shares = bool(self._group) and not (terms.stateful or self.finite)
+        self._claims = bool(self._group) and terms.stateful
+        own = {**_SETTINGS, **_FIXED, "on_commit": self._on_commit}
+        own["group.id"] = (
+            self._group or "flowgraph"
+        )  # The client wants one, even to commit nothing.
+        self._consumer = Consumer(self._topic.settings(own))
+        self._clients.append(self._consumer)
+        self._reading, self._news, self._claim = set(), [], None
+        await self._call(self._survey)
+
+    async def read(self) -> AsyncGenerator[Messages, None]:
+        if self._group and self._claims:
+            self._claim = claim = Claim(self._topic, self._group, self.link.where)
+            self._clients.append(claim.consumer)
+            while not await self._call(claim.check, _WAIT):
+                await self._await_cluster()
+        if self._shares:
+            self._consumer.subscribe([self._topic.name], self._on_assign, self._on_revoke)
+        else:
+            await self._call(self._take, self._all)
+        looked = time.monotonic()
+        while self._reading or self._news or not self.finite:
+            for messages in await self._call(self._fetch):
+                yield messages
+            if self._topic.trouble or time.monotonic() > looked + _NEW_PARTITIONS_SECONDS:
+                await self._await_cluster(ask=True)
+                looked = time.monotonic()
+                if not (self._shares or self.finite) and (new := set(self._all) - self._reading):
+                    await self._call(self._take, new)
+
+    async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
+        if self._group:
+            offset = TopicPartition(self._topic.name, int(partition), position + 1)
+            with suppress(KafkaException):  # It has gone to another member, which reads it again.
+                self._consumer.store_offsets(offsets=[offset])
+
+    async def close(self) -> None:
+        """Closing commits, which with the cluster down takes long, so nothing may wait for it."""
+        clients, self._clients, in_use = self._clients, [], self._in_use
+        self._in_use = threading.Lock()
+
+        def close_all() -> None:
+            with in_use:
+                for each in clients:
+                    with suppress(KafkaException):
+                        each.close()
+
+        closing = threading.Thread(target=close_all, name="flowgraph-kafka", daemon=True)
+        closing.start()
+        with anyio.move_on_after(_WAIT * 4 if self.link.status.error else None):
+            while closing.is_alive():
+                await anyio.sleep(0.002)
+
+    async def _call(self, work: Callable[..., _Result], *arguments: object) -> _Result:
+        in_use = self._in_use
+
+        def locked() -> _Result:
+            with in_use:
+                try:
+                    return work(*arguments)
+                except KafkaException as error:
+                    raise self._topic.failure(error.args[0]) from None
+
+        return await in_thread(locked)
+
+    async def _await_cluster(self, ask: bool = False) -> None:
+        """The client reconnects by itself, and keeps its place in the group meanwhile."""
+        while ask or self._topic.trouble:
+            try:
+                self._all, ask = await self._call(self._topic.partitions, self._consumer), False
+            except ConnectionError as error:
+                await self.link.back_off(error)
+        self.link.up()
+
+    def _survey(self) -> None:
+        self._all = self._topic.partitions(self._consumer, is_new=True)
+        if self._ends is None and (self.finite or self._from_latest):
+            ends = {
+                each.partition: self._consumer.get_watermark_offsets(each, PATIENCE)[1]
+                for each in self._named(dict.fromkeys(self._all, 0))
+            }
+            if self._group and self._from_latest:  # Else a restart would skip what came between.
+                committed = self._committed(self._all)
+                if new := {number: end for number, end in ends.items() if number not in committed}:
+                    self._consumer.commit(offsets=self._named(new), asynchronous=True)
+            self._ends = ends
+
+    def _committed(self, numbers: Iterable[int]) -> dict[int, int]:
+        asked = self._named(dict.fromkeys(numbers, 0))
+        found = self._consumer.committed(asked, PATIENCE) if self._group and asked else []
+        for error in filter(None, (each.error for each in found)):
+            raise KafkaException(error)
+        return {each.partition: each.offset for each in found if each.offset >= 0}
+
+    def _take(self, numbers: Collection[int]) -> None:
+        ends, committed = self._ends or {}, self._committed(numbers)
+        starts = {}
+        for number in numbers:
+            first = ends.get(number, OFFSET_BEGINNING) if self._from_latest else OFFSET_BEGINNING
+            start = self._next.get(number, committed.get(number, first))
+            if self._shares:  # Another member may have got further meanwhile.
+                start = max(start, committed.get(number, start))
+            if not self.finite or max(start, 0) < ends.get(number, 0):
+                starts[number] = start
+        self._reading |= starts.keys()
+        self._news += [Messages(str(number), backlog=True) for number in starts]
+        assign = self._consumer.assign if self._shares else self._consumer.incremental_assign
+        assign(self._named(starts))
+
+    def _on_assign(self, _: Consumer, given: list[TopicPartition]) -> None:
+        self._take([each.partition for each in given])
+
+    def _on_revoke(self, _: Consumer, taken: list[TopicPartition]) -> None:
+        self._news += [Messages(str(each.partition)) for each in taken]
+
+    def _on_commit(self, error: KafkaError | None, _: object) -> None:
+        if error and error.code() != KafkaError._NO_OFFSET and not self.link.status.error:
+            _log.warning("%s: offsets were not committed: %s", self.link.where, error.str())
+
+    def _fetch(self) -> list[Messages]:
+        if self._claim:
+            self._claim.check()
+        events = self._consumer.consume(_BATCH, 0) or self._consumer.consume(1, _WAIT)
+        found, self._news, start = self._news, [], 0
+        for signal in filter(Message.error, events):
+            stop = events.index(signal, start)
+            found += self._runs(events[start:stop])
+            found += self._on_signal(signal)
+            start = stop + 1
+        return [*found, *self._runs(events[start:] if start else events)]
+
+    def _runs(self, events: list[Any]) -> Iterator[Messages]:
+        """A partition counts as having more until the client signals its end."""
+        for number, group in groupby(events, Message.partition):
+            if number not in self._reading:
+                continue
+            run: list[Any] = list(group)
+            if self.finite and self._ends and run[-1].offset() + 1 >= self._ends[number]:
+                run = [each for each in run if each.offset() < self._ends[number]]
+                self._finish(number)
+            if run:
+                self._next[number] = run[-1].offset() + 1
+                offsets: Sequence[Any] = range(run[0].offset(), self._next[number])
+                yield Messages(
+                    str(number),
+                    offsets if len(offsets) == len(run) else list(map(Message.offset, run)),
+                    list(map(Message.value, run)),
+                    backlog=True,
+                    keys=map(Message.key, run),
+                    headers=map(Message.headers, run),
+                    timestamps=(at if kind else None for kind, at in map(Message.timestamp, run)),
+                )
+
+    def _on_signal(self, signal: Any) -> Iterator[Messages]:
+        error, number = signal.error(), signal.partition()
+        if error.code() == KafkaError._PARTITION_EOF:
+            if self.finite:
+                self._finish(number)
+            yield Messages(str(number))
+        elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+            raise ConnectorError(
+                f"{self.link.where}: partition {number} no longer has the offset to go on from, "
+                f"so messages were lost to retention ({error.str()}). To go on without them, "
+                "reset the group's offsets, or choose another group=."
+            )
+        elif error.code() in _UNREADABLE:
+            raise ConnectorError(f"{self.link.where}: partition {number}: {error.str()}")
+        elif self._group or error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+            self._topic.note(error)
+
+    def _finish(self, number: int) -> None:
+        self._reading.discard(number)
+        self._consumer.pause(self._named({number: 0}))
+
+    def _named(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic.name, *each) for each in offsets.items()]

@@ -1,0 +1,196 @@
+"""What a source has given that is not yet acknowledged, and when it may be."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import anyio
+import numpy as np
+
+from flowgraph.core import arrays
+from flowgraph.core.connector import Chunk, Position, Sink, Source, Terms
+from flowgraph.core.threads import abandonable
+from flowgraph.core.time import BEGINNING
+from flowgraph.plan.node import Node, walk
+from flowgraph.plan.origin import Origin
+from flowgraph.plan.retention import Retention, goes_by_output
+from flowgraph.plan.rowwise import Scan
+from flowgraph.runtime.driver import Driver
+from flowgraph.runtime.feed import Feed
+from flowgraph.runtime.intake import Sieve
+from flowgraph.runtime.reports import Report
+from flowgraph.runtime.sequencer import Sequencer
+
+_log = logging.getLogger("flowgraph")
+_MOST_ENTRIES_A_CHUNK = 256
+_PAUSE = 0.005
+_LAST_SECONDS = 10
+_CLOSING_SECONDS = 1
+
+
+@dataclass(slots=True)
+class _Entry:
+    """A partition up to `position` is done once `step` has retired and time has come to `due`."""
+
+    step: int
+    due: int
+    position: Position
+    receipts: list[Any]
+
+
+class _Gauge:
+    """How far time had come for one operator, as of the steps that have retired.
+
+    When a source is cut short, its end closes windows that more rows belong to. Those rows must be
+    read again with the rest, so from that step on the gauge stands still.
+    """
+
+    def __init__(self, node: Node, driver: Driver, feeds: Mapping[Origin, Feed]) -> None:
+        scans = (each for each in walk([node], by_clock=True) if isinstance(each, Scan))
+        self._feeds, self._by_output = [feeds[each.origin] for each in scans], goes_by_output(node)
+        self._readings: deque[tuple[int, int]] = deque(maxlen=1024)
+        self._watermark = BEGINNING
+        driver.watchers.append(self._note)
+
+    def as_of(self, step: int) -> int:
+        while self._readings and self._readings[0][0] <= step:
+            self._watermark = self._readings.popleft()[1]
+        return self._watermark
+
+    def _note(self, step: int, received: int, sent: int) -> None:
+        if all(step < each.cut_short_at for each in self._feeds):
+            self._readings.append((step, sent if self._by_output else received))
+
+
+class Ledger:
+    """A position is acknowledged once the results of all rows up to it have left every sink, and
+    none of those rows bears on any state.
+    """
+
+    def __init__(
+        self, feed: Feed, source: Source, retention: Retention, sequencer: Sequencer, errors: Report
+    ) -> None:
+        self._feed, self.source, self._retention = feed, source, retention
+        self._sequencer, self._errors = sequencer, errors
+        names = feed.origin.columns.names
+        self.terms = Terms(
+            stateful=retention.for_good or bool(retention.holders),
+            acknowledges=not retention.for_good,
+            primary_key=tuple(names[each] for each in feed.origin.primary_key),
+        )
+        acknowledges = type(source).acknowledge is not Source.acknowledge
+        self._is_idle = retention.for_good or not acknowledges
+        self._waits_for_close = False
+        self._entries: dict[str, deque[_Entry]] = defaultdict(deque)
+        self._newest: dict[str, int] = defaultdict(lambda: BEGINNING)
+        self._gauges: list[_Gauge] = []
+        self._finished = False
+        self._scope = anyio.CancelScope()
+
+    def watch(
+        self, drivers: Mapping[Node, Driver], feeds: Mapping[Origin, Feed], sinks: Sequence[Sink]
+    ) -> None:
+        """`sinks` are those that its rows can reach."""
+        self._waits_for_close = not all(sink.delivers_on_flush for sink in sinks)
+        self.terms = replace(self.terms, acknowledges_at_end=self._waits_for_close)
+        if not self._is_idle:
+            self._gauges = [_Gauge(node, drivers[node], feeds) for node in self._retention.holders]
+
+    def enter(self, chunk: Chunk, sieve: Sieve) -> None:
+        """Call it once the chunk's step has been issued."""
+        if self._is_idle or not (chunk.positions or sieve.batch.size):
+            return
+        entries, start = self._entries[chunk.partition], 0
+        for stop, due in self._cuts(chunk, sieve):
+            if stop > start:
+                receipts = list(chunk.receipts[start:stop])
+                entry = _Entry(self._sequencer.issued, due, chunk.positions[stop - 1], receipts)
+                last = entries[-1] if entries else None
+                if last and last.due == due and (self._gauges or self._waits_for_close):
+                    last.step, last.position = entry.step, entry.position
+                    last.receipts += receipts
+                else:
+                    entries.append(entry)
+                start = stop
+        self._sequencer.changed.notify()
+
+    def finish(self) -> None:
+        """Every step has retired, and every sink is closed."""
+        self._finished, self._scope.deadline = True, anyio.current_time() + _LAST_SECONDS
+        self._sequencer.changed.notify()
+
+    async def run(self) -> None:
+        if self._is_idle:
+            return
+        sequencer = self._sequencer
+        with self._scope:
+            await sequencer.until(lambda: self._finished or not self._waits_for_close)
+            while True:
+                is_last, done = self._finished, list(self._take_done())
+                failures = self._errors.last_step  # A row that failed is a result too.
+                while sequencer.retired < failures:
+                    await sequencer.changed.wait()
+                for partition, position, receipts in done:
+                    await self.source.acknowledge(partition, position, receipts)
+                if is_last:
+                    return
+                await (anyio.sleep(_PAUSE) if done else sequencer.changed.wait())
+        name = self._feed.origin.name
+        _log.warning("%s took no acknowledgement in time, so some rows will come again.", name)
+
+    async def close(self) -> None:
+        with anyio.move_on_after(_CLOSING_SECONDS, shield=True):
+            try:
+                await abandonable(self.source.close)
+            except Exception as error:  # No row is lost by it, and it must hide no other error.
+                _log.warning("%s could not be closed: %s", self._feed.origin.name, error)
+
+    def _cuts(self, chunk: Chunk, sieve: Sieve) -> Sequence[tuple[int, int]]:
+        """Pairs of a count of the chunk's positions, and the watermark that frees as many."""
+        time, partition = self._feed.origin.time, chunk.partition
+        if not self._gauges or time is None or not sieve.batch.size:
+            return [(len(chunk.positions), self._newest[partition])]
+        times = np.maximum.accumulate(arrays.values(sieve.batch.column(time)))
+        rows = np.flatnonzero(np.concatenate([[True], times[1:] != times[:-1]]))
+        dues = np.maximum(self._retention.due(times[rows]), self._newest[partition])
+        self._newest[partition] = int(dues[-1])
+        whole = len(chunk.positions), int(dues[-1])
+        if chunk.places is None:
+            return [whole]
+        before = np.flatnonzero(dues[1:] != dues[:-1])
+        before = before[:: 1 + len(before) // _MOST_ENTRIES_A_CHUNK]
+        stops = chunk.places[sieve.rows[rows[before + 1]]]
+        return [*zip(stops.tolist(), dues[before].tolist(), strict=True), whole]
+
+    def _take_done(self) -> Iterator[tuple[str, Position, list[Any]]]:
+        retired = self._sequencer.retired
+        passed = min((each.as_of(retired) for each in self._gauges), default=BEGINNING)
+        for partition, entries in self._entries.items():
+            done = []
+            while entries and entries[0].step <= retired and entries[0].due <= passed:
+                done.append(entries.popleft())
+            if done:
+                yield partition, done[-1].position, [r for each in done for r in each.receipts]
+
+
+@asynccontextmanager
+async def open_sources(ledgers: Sequence[Ledger]) -> AsyncIterator[None]:
+    """Sources are acknowledged while the body runs and, if it ends well, once more after it."""
+    try:
+        async with anyio.create_task_group() as opening:
+            for each in ledgers:
+                opening.start_soon(abandonable, each.source.open, each.terms)
+        async with anyio.create_task_group() as acknowledging:
+            for each in ledgers:
+                acknowledging.start_soon(abandonable, each.run)
+            yield
+            for each in ledgers:
+                each.finish()
+    finally:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as closing:
+                for each in ledgers:
+                    closing.start_soon(each.close)

@@ -71,7 +71,31 @@ def turn(ax: float, ay: float, bx: float, by: float, px: float, py: float) -> fl
     left, right = (bx - ax) * (py - ay), (by - ay) * (px - ax)
     if abs(left - right) >= _CANCELLED * abs(left + right):
         return left - right
-    return _exact_turn(ax, ay, bx, by, px, py)
+    return 0.0 if px == bx and py == by else _exact_turn(ax, ay, bx, by, px, py)
+
+
+@allocating
+def crossing(
+    ax: float, ay: float, bx: float, by: float, px: float, py: float, qx: float, qy: float
+) -> tuple[float, float]:
+    """The floats nearest to the point where p -> q crosses a -> b, whichever edges give it."""
+    rarely_called()
+    terms = np.empty(2 * 12 + 8 * 12 + 2)
+    to_p, to_q, rest, point = terms[:12], terms[12:24], terms[24:-2], terms[-2:]
+    before = _expand_turn(to_p, ax, ay, bx, by, px, py)
+    after = _expand_turn(to_q, ax, ay, bx, by, qx, qy)
+    span = _total(to_p, before) - _total(to_q, after)
+    # At the crossing, to_p * (q - x) = to_q * (p - x). What is left over corrects a guess at x.
+    for axis, (p, q) in enumerate(((px, qx), (py, qy))):
+        x, count = 0.0, ZERO
+        for one, other in ((q, p), (0.0, 0.0)):
+            for i in range(before):
+                count = _add_product(rest, count, to_p[i], one - x)
+            for i in range(after):
+                count = _add_product(rest, count, to_q[i], x - other)
+            x += _total(rest, count) / span
+        point[axis] = x
+    return point[0], point[1]
 
 
 @allocating

@@ -18,6 +18,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.conform import fold
 from flowgraph.core.errors import PlanError
+from flowgraph.core.types import sql_name
 from flowgraph.spatial import storage
 from flowgraph.spatial.formats import Features, column_of, frame_features, read_features
 from flowgraph.spatial.members import Members, make_member, make_members
@@ -243,6 +244,8 @@ class GeoSet:
         self._publish(self._now.with_members(_warn_of_repairs(new, "GeoSet")))
 
     def _publish(self, snapshot: Snapshot) -> None:
+        if self._watchers and len(self._now.ids):
+            _require_same_types(self._now, snapshot)
         self._now = snapshot
         for tell in list(self._watchers.values()):
             tell(snapshot)
@@ -304,6 +307,16 @@ class GeoSet:
         from flowgraph.spatial.routes import route
 
         return route(self._now, curves, times)
+
+
+def _require_same_types(before: Snapshot, after: Snapshot) -> None:
+    pairs = {name: (old, after.attributes[name]) for name, old in before.attributes.items()}
+    for name, (old, new) in (pairs | {"id": (before.ids, after.ids)}).items():
+        if old.type != new.type:
+            raise PlanError(
+                f"GeoSet: a running flow reads its {name} as {sql_name(old.type)}, so that cannot "
+                f"become {sql_name(new.type)}. Give a value of the set's type."
+            )
 
 
 def _warn_of_repairs(members: Members, place: str) -> Members:

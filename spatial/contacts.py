@@ -1,0 +1,250 @@
+"""The points at which the edges of different owners meet.
+
+Two owners' contacts are their crossings, and the vertices of one that lie on the other. From each,
+some number of shared stretches lead away. Where that is two, it is in the middle of a stretch.
+"""
+
+import numpy as np
+
+from flowgraph.core.arrays import Indices
+from flowgraph.core.kernel import FloatGrid, IntGrid, Ints, OutFloats
+from flowgraph.spatial.compiling import ZERO, helper, kernel
+from flowgraph.spatial.coordinates import Degrees
+from flowgraph.spatial.exact import crossing, turn
+from flowgraph.spatial.linework import Edges, first_alike
+from flowgraph.spatial.pieces import EDGE, SAMPLE, are_near, choose_cut, cut, owner_of, run_end
+
+Point = tuple[float, float]
+Segment = tuple[Point, Point]
+
+_APART, _CROSSING, _VERTEX, _SHARED = range(4)
+_WIDTH = 7
+_E, _F, _X, _Y, _KIND, _RAYS, _LINK = range(_WIDTH)
+"""A contact: two edges, a point, how they meet, how many stretches lead from it, and a link towards
+the root of all the contacts that stretches join it to. What is _SHARED takes two rows."""
+_DEEPEST = 256
+_MORE_PIECES, _MORE_ROWS = 1, 2
+
+
+def find_contacts(edges: Edges, first_asked: int = 0) -> tuple[Indices, Degrees]:
+    """Pairs of edges, the lower first, and their points: each point once for each pair of owners.
+
+    A stretch gives its ends, and a closed one its westmost vertex. With `first_asked`, only the
+    owners below it are compared with the others.
+    """
+    found = _all_contacts(edges, first_asked)
+    met, x, y = found[:, :_X].astype(np.int64), found[:, _X], found[:, _Y] + 0.0
+    # A copy of an edge beyond the antimeridian joins stretches up, but lacks its neighbours.
+    is_real = (x > -180) & (x <= 180)
+    x = x - 360 * (x > 180) + 360 * (x <= -180)
+    pair = edges.owners[met[:, 0]] << 32 | edges.owners[met[:, 1]]
+    node = first_alike(pair, x, y)
+    # Only the cell that a contact lies in is sure to see all its stretches.
+    rays = np.full(len(node), -1.0)
+    np.maximum.at(rays, node, np.where(is_real, found[:, _RAYS], -1))
+    _join_nodes(found, node)
+    is_kept, stretch = (rays >= 0) & (rays != 2), found[:, _LINK].astype(np.int64)
+    has_end = np.zeros(len(node), np.bool_)
+    has_end[stretch[is_kept]] = True
+    looped = ((rays == 2) & ~has_end[stretch]).nonzero()[0]
+    looped = looped[np.lexsort((y[looped], x[looped]))]
+    is_kept[looped[np.unique(stretch[looped], return_index=True)[1]]] = True
+    return met[is_kept], np.column_stack([x[is_kept], y[is_kept]])
+
+
+def _all_contacts(edges: Edges, first_asked: int) -> Degrees:
+    count = len(edges.owners)
+    pieces, found = np.empty((3 * count, EDGE + 1)), np.empty((2 * count + 64, _WIDTH))
+    pieces[:count, :EDGE], pieces[:count, EDGE] = edges.ends, np.arange(count)
+    cells, middles = np.empty((_DEEPEST + 1, 2), np.int64), np.empty(SAMPLE)
+    cells[0], depth, size = (0, count), int(count > 0), 0
+    while depth:
+        need, depth, size = _search(*edges, first_asked, cells, depth, pieces, middles, found, size)
+        if need == _MORE_PIECES:
+            pieces = np.concatenate([pieces, pieces])
+        elif need == _MORE_ROWS:
+            found = np.concatenate([found, found])
+    return found[:size]
+
+
+@helper
+def _segment(ends: FloatGrid, edge: float) -> Segment:
+    """An edge, from its lesser end."""
+    a, b = (ends[int(edge), 0], ends[int(edge), 1]), (ends[int(edge), 2], ends[int(edge), 3])
+    return (a, b) if a <= b else (b, a)
+
+
+@helper
+def _side(segment: Segment, p: Point) -> int:
+    (ax, ay), (bx, by) = segment
+    area = turn(ax, ay, bx, by, p[0], p[1])
+    return (area > 0) - (area < 0)
+
+
+@helper
+def _meeting(one: Segment, other: Segment) -> tuple[int, Point, Point]:
+    """How two segments meet, and from where to where. Either may be a single point."""
+    (a, b), (p, q) = one, other
+    if b < p or q < a:
+        return _APART, a, a
+    to_p, to_q = _side(one, p), _side(one, q)
+    if to_p * to_q > 0:
+        return _APART, a, a
+    to_a, to_b = _side(other, a), _side(other, b)
+    if to_a * to_b > 0:
+        return _APART, a, a
+    if to_p == to_q == to_a == to_b == 0:
+        first, last = p if a < p else a, q if q < b else b
+        return _VERTEX if first == last else _SHARED, first, last
+    if to_p * to_q * to_a * to_b:
+        point = crossing(a[0], a[1], b[0], b[1], p[0], p[1], q[0], q[1])
+        return _CROSSING, point, point
+    point = p if to_p == 0 else q if to_q == 0 else a if to_a == 0 else b
+    return _VERTEX, point, point
+
+
+@helper
+def _point(found: FloatGrid, row: int) -> Point:
+    return found[row, _X], found[row, _Y]
+
+
+@helper
+def _write(found: FloatGrid, row: int, e: float, f: float, point: Point, kind: int) -> None:
+    found[row, _E], found[row, _F], found[row, _X], found[row, _Y] = e, f, point[0], point[1]
+    found[row, _KIND], found[row, _LINK] = kind, row
+
+
+@helper
+def _root(found: FloatGrid, row: int) -> int:
+    while found[row, _LINK] != row:
+        found[row, _LINK] = found[int(found[row, _LINK]), _LINK]
+        row = int(found[row, _LINK])
+    return row
+
+
+@helper
+def _link(found: FloatGrid, row: int, other: int) -> None:
+    row, other = _root(found, row), _root(found, other)
+    found[max(row, other), _LINK] = min(row, other)
+
+
+@helper
+def _lies_on(ends: FloatGrid, found: FloatGrid, row: int, stretch: Segment) -> bool:
+    point, (a, b) = _point(found, row), stretch
+    if not (a[0] <= point[0] <= b[0] and min(a[1], b[1]) <= point[1] <= max(a[1], b[1])):
+        return False
+    if found[row, _KIND] != _CROSSING:
+        return _side(stretch, point) == 0
+    for column in range(_X):  # Its point is rounded, so ask the edges that made it.
+        kind, place, _ = _meeting(stretch, _segment(ends, found[row, column]))
+        if _APART < kind < _SHARED and place == point:
+            return True
+    return False
+
+
+@helper
+def _count_rays(ends: FloatGrid, found: FloatGrid, row: int, start: int, stop: int) -> int:
+    """The directions, up to 3, in which the stretches `found[start:stop]` leave a contact."""
+    count, one, other = 0, ZERO, ZERO
+    for shared in range(start, stop, 2):
+        stretch = _point(found, shared), _point(found, shared + 1)
+        if not _lies_on(ends, found, row, stretch):
+            continue
+        _link(found, row, shared)
+        for tip in range(shared, shared + 2):
+            is_new = _point(found, tip) != _point(found, row)
+            for seen in range(min(count, 2)):
+                known = other if seen else one
+                if is_new and (known - tip) % 2 == 0:
+                    is_new = _side(stretch, _point(found, known)) != 0
+            if is_new:
+                count, one, other = min(count + 1, 3), tip, one
+    return count
+
+
+@helper
+def _compare(
+    ends: FloatGrid, pieces: FloatGrid, runs: tuple[int, int, int, int], found: FloatGrid, size: int
+) -> int:
+    """Add the contacts of two owners' pieces in a cell. Returns the size, or -1 for lack of room."""
+    start, spare = size, len(found)
+    for i in range(runs[0], runs[1]):
+        for j in range(runs[2], runs[3]):
+            if not are_near(pieces, i, j):
+                continue
+            if size + 2 > spare:
+                return -1
+            e, f = pieces[i, EDGE], pieces[j, EDGE]
+            kind, first, last = _meeting(_segment(ends, e), _segment(ends, f))
+            if kind == _SHARED:
+                _write(found, size, e, f, first, kind)
+                _write(found, size + 1, e, f, last, kind)
+                size += 2
+            elif kind != _APART and (spare == len(found) or first != _point(found, spare)):
+                spare -= 1  # Single points wait at the far end, since most are ends of stretches.
+                _write(found, spare, e, f, first, kind)
+    stop = size
+    for row in range(spare, len(found)):
+        point, end = _point(found, row), start
+        while end < stop and _point(found, end) != point:
+            end += 1
+        if end == stop:
+            _write(found, size, found[row, _E], found[row, _F], point, int(found[row, _KIND]))
+            size += 1
+    for row in range(start, size):
+        found[row, _RAYS] = _count_rays(ends, found, row, start, stop)
+    return size
+
+
+@kernel
+def _search(
+    ends: FloatGrid,
+    owners: Ints,
+    first_asked: int,
+    cells: IntGrid,
+    depth: int,
+    pieces: FloatGrid,
+    middles: OutFloats,
+    found: FloatGrid,
+    size: int,
+) -> tuple[int, int, int]:
+    """Work off a stack of cells, each a span of pieces. Returns what ran out, depth and size."""
+    while depth:
+        start, stop = cells[depth - 1, 0], cells[depth - 1, 1]
+        low, high = owner_of(pieces, start, owners), owner_of(pieces, stop - 1, owners)
+        if low == high or (first_asked and not low < first_asked <= high):
+            depth -= 1
+            continue
+        is_worth, line = choose_cut(pieces, start, stop, owners, middles)
+        if is_worth and depth < _DEEPEST:
+            if 2 * stop - start > len(pieces):
+                return _MORE_PIECES, depth, size
+            low, high = cut(pieces, start, stop, line)
+            depth -= 1
+            for first, last in ((start, low), (stop, high)):
+                cells[depth, 0], cells[depth, 1] = first, last
+                depth += first < last
+            continue
+        before, asked = size, start
+        while owner_of(pieces, asked, owners) < first_asked:
+            asked += 1
+        while start < (asked if first_asked else stop):
+            end = run_end(pieces, start, stop, owners)
+            other = max(end, asked)
+            while other < stop:
+                runs = start, end, other, run_end(pieces, other, stop, owners)
+                size, other = _compare(ends, pieces, runs, found, size), runs[3]
+                if size < 0:
+                    return _MORE_ROWS, depth, before
+            start = end
+        depth -= 1
+    return 0, depth, size
+
+
+@kernel
+def _join_nodes(found: FloatGrid, nodes: Ints) -> None:
+    """Link the contacts that are one and the same, and point each at its root."""
+    for row in range(len(found)):
+        _link(found, row, nodes[row])
+    for row in range(len(found)):
+        found[row, _LINK] = _root(found, row)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         Expression,
         Failure,
         Flow,
+        Flows,
         Grouped,
         Input,
         Operator,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         col,
         count,
         expr,
+        flows,
         lit,
         when,
     )
@@ -52,6 +54,7 @@ __all__ = [
     "Flow",
     "FlowStateError",
     "FlowgraphError",
+    "Flows",
     "GeoSet",
     "Grouped",
     "Input",
@@ -75,6 +78,7 @@ __all__ = [
     "col",
     "count",
     "expr",
+    "flows",
     "lit",
     "when",
 ]

@@ -19,11 +19,16 @@ from flowgraph.core.operator import Operator
 from flowgraph.core.time import format_duration, parse_duration
 from flowgraph.core.types import FLOAT, NULL, TEXT, TIMESTAMP, is_number, sql_name
 from flowgraph.spatial.coordinates import Degrees, is_on_earth, to_lon_lat, why_off_earth
-from flowgraph.spatial.names import distinct_names
+from flowgraph.spatial.names import distinct_fields
+from flowgraph.spatial.regions import Regions
+from flowgraph.spatial.source import GeoSource
 
 if TYPE_CHECKING:
     from flowgraph.spatial.geoset import GeoSet
 
+TIME, KEY, EVENT, LON, LAT, REGION = range(6)
+"""The first columns of an event."""
+_MEASURES = [("ping_time", TIMESTAMP), ("ping_lon", FLOAT), ("ping_lat", FLOAT), ("driven", FLOAT)]
 _OPTIONS = ("lon", "lat", "crs", "max_gap", "max_speed", "dwell")
 _DEGREES = {"lon": ("lon", "lng", "long", "longitude"), "lat": ("lat", "latitude")}
 _PROJECTED = {"lon": ("x", "easting"), "lat": ("y", "northing")}
@@ -39,12 +44,15 @@ class CrossingsSpec:
     time: int
     key: int
     position: tuple[int, int]
-    regions: "GeoSet"
+    regions: Regions
     in_order: bool
     crs: str | None = None
     max_gap: int | None = None
     max_speed: float | None = None
     dwell: int = 0
+    measured: bool = False
+    """For visits. In place of the ping's other columns, an event has its time and place and the
+    metres driven up to it; and where the data ends inside a region, there is an event `end`."""
 
     @cached_property
     def carried(self) -> list[int]:
@@ -59,12 +67,10 @@ class CrossingsSpec:
             (self.pings.names[self.time], TIMESTAMP),
             (key.name, key.type),
             *(("event", TEXT), ("lon", FLOAT), ("lat", FLOAT)),
-            ("region_id", self.regions.ids.type),
-            *((name, column.type) for name, column in self.regions.attributes.items()),
-            *((field.name, field.type) for field in carried),
+            *self.regions.fields,
+            *(_MEASURES if self.measured else ((field.name, field.type) for field in carried)),
         ]
-        names, types = zip(*columns, strict=True)
-        return pa.schema(zip(distinct_names(names), types, strict=True))
+        return distinct_fields(columns)
 
     @property
     def bounded(self) -> bool:
@@ -75,7 +81,7 @@ class CrossingsSpec:
         key, lon, lat = (self.pings.names[column] for column in (self.key, *self.position))
         parts = [
             f"{lon}, {lat}{f' in {self.crs}' if self.crs else ''} per {key}",
-            f"against {len(self.regions):,} regions (H3 index)",
+            f"against {self.regions.describe()}",
             "at once" if self.in_order else "in event-time order",
             self.max_gap and f"max_gap {format_duration(self.max_gap)}",
             self.max_speed and f"max_speed {self.max_speed:.4g} m/s",
@@ -132,14 +138,15 @@ def plan_crossings(
     pings: pa.Schema,
     time: int,
     key: int,
-    regions: "GeoSet",
+    regions: "GeoSet | Regions",
     in_order: bool,
     options: Mapping[str, object],
 ) -> CrossingsSpec:
     given = {name.lower(): value for name, value in options.items() if value is not None}
     for name in (name for name in given if name not in _OPTIONS):
         raise PlanError(f"crossings has no option {name}. {suggest(name, _OPTIONS)}")
-    if len(regions) and not regions.has_regions:
+    regions = regions if isinstance(regions, Regions) else Regions.of(GeoSource(regions))
+    if regions.geoset and not regions.geoset.has_regions:
         raise PlanError("crossings needs polygons, but its second table has only points or lines.")
     crs = str(given["crs"]) if "crs" in given else None
     projected = to_lon_lat(crs) is not None

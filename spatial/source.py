@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from flowgraph.core.batch import Batch, Deferred
 from flowgraph.core.connector import Chunk, Source
-from flowgraph.core.errors import PlanError, suggest
-from flowgraph.core.types import BYTES
+from flowgraph.core.errors import PlanError, SchemaError, suggest
+from flowgraph.core.types import BYTES, TEXT, sql_name
 from flowgraph.spatial.names import distinct_names
 
 if TYPE_CHECKING:
     from flowgraph.spatial.geoset import GeoSet
+    from flowgraph.spatial.snapshot import Snapshot
 
 MANIFEST = "flowgraph-geoset.json"
 _ZIP_HEAD = 30
@@ -35,34 +36,54 @@ class GeoSource(Source):
 
     def __init__(self, geoset: "GeoSet") -> None:
         self.geoset = geoset
-        own_id = [] if geoset.id_column else [("id", geoset.ids)]
-        named = [*own_id, *geoset.attributes.items()]
+        now = geoset.snapshot()
+        # An empty set cannot yet say what its ids will be, and text holds any.
+        own_id = {} if now.id_column else {"id": now.ids.type if len(now.ids) else TEXT}
+        self._attributes = list(now.attributes)
         # A file's own columns keep their names.
-        *names, geometry = distinct_names([*geoset.attributes, *dict(own_id), "geometry"])
+        *names, geometry = distinct_names([*now.attributes, *own_id, "geometry"])
         names = names[-1:] + names[:-1] if own_id else names
-        self._columns = [column for _, column in named]
-        types = [column.type for column in self._columns]
+        types = [*own_id.values(), *(column.type for column in now.attributes.values())]
         self.schema = pa.schema([*zip(names, types, strict=True), (geometry, BYTES)])
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         from flowgraph.spatial.shapes import slices
 
-        for part in slices(self.geoset.geometries) if len(self.geoset) else ():
-            yield self._chunk(part)
+        now = self.geoset.snapshot()
+        for part in slices(now.geometries) if len(now) else ():
+            yield self._chunk(now, part)
             await anyio.lowlevel.checkpoint()
 
-    def _chunk(self, part: slice) -> Chunk:
+    def rows(self, snapshot: "Snapshot", part: slice = slice(None)) -> Batch:
+        """A row for each member number, with the columns that the set had at first."""
         import shapely
 
-        def locate(row: int) -> tuple[str, Any]:
-            member = part.start + row
-            content = {name: each[member].as_py() for name, each in self.geoset.attributes.items()}
-            return f"member {self.geoset.ids[member].as_py()}", content
-
-        shapes = self.geoset.geometries[part]
+        given = [] if snapshot.id_column else [snapshot.ids]
+        given += [snapshot.attributes[name] for name in self._attributes]
+        columns = [_as_planned(each[part], self.schema.field(at)) for at, each in enumerate(given)]
+        shapes = snapshot.geometries[part]
         geometry = Deferred(lambda: pa.array(shapely.to_wkb(shapes), BYTES))
-        batch = Batch([*(column[part] for column in self._columns), geometry], len(shapes))
-        return Chunk(batch, locate, progress=part.stop / len(self.geoset))
+        return Batch([*columns, geometry], len(shapes))
+
+    def _chunk(self, snapshot: "Snapshot", part: slice) -> Chunk:
+        present = snapshot.present[part]
+
+        def locate(row: int) -> tuple[str, Any]:
+            member = part.start + int(present.nonzero()[0][row])
+            return f"member {snapshot.id_list[member]}", snapshot.attributes_of(member)
+
+        batch = self.rows(snapshot, part).filter(present)
+        return Chunk(batch, locate, progress=part.stop / len(snapshot.ids))
+
+
+def _as_planned(column: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        return column.cast(field.type)
+    except pa.ArrowException:
+        raise SchemaError(
+            f"GeoSet: its {field.name} was {sql_name(field.type)} when the flow was defined, and "
+            f"is now {sql_name(column.type)}. Give it that type from the start."
+        ) from None
 
 
 def open_geo(origin: object, options: Mapping[str, str]) -> Source | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import shapely
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
@@ -21,12 +22,14 @@ from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.crossings import CrossingsSpec
 from flowgraph.spatial.recent import RecentPings
 from flowgraph.spatial.silence import Silence
+from flowgraph.spatial.tiles import INSIDE, OUTSIDE
 from flowgraph.spatial.trace import Marks, trace
 
 _PIECE = 16_384
 _SLOW_ROWS = 16_384
 _LOOSE_BATCHES = 32
 _SPARE_PINGS = 2**15
+_NOT_MEASURED = np.zeros(0)
 _EVENT_NAMES = Batch.of([pa.array(tracks.EVENTS, TEXT)])
 
 
@@ -39,16 +42,15 @@ class Crossings(Operator):
     """
 
     def __init__(self, spec: CrossingsSpec) -> None:
-        self._spec, self._index = spec, spec.regions.index
-        self._regions = Batch.of([spec.regions.ids, *spec.regions.attributes.values()])
-        self._remembered = [spec.key, *spec.carried]
+        self._spec, self._roster = spec, spec.regions.roster()
+        self._read_regions()
+        self._remembered = [spec.key, *([spec.time] if spec.measured else spec.carried)]
         self._keys = KeyTable([spec.pings.field(spec.key).type])
         self._tracks = self._keys.column(np.int64, width=tracks.TRACK_WIDTH)
-        self._places = self._keys.column(np.float64, width=4)
+        self._places = self._keys.column(np.float64, width=tracks.PLACE_WIDTH)
         self._stays, self._held, self._recent = tracks.Stays(), Pile(), RecentPings()
-        self.state = (self._keys, self._stays, self._held, self._recent)
+        self.state = (self._keys, self._stays, self._held, self._recent, *self._roster.state)
         self._arrived: list[Batch] = []
-        self._marks = Marks(self._index.depth)
         self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)
         self._ways = np.empty((2 * _PIECE, 4))
         self._refused = np.empty(_PIECE, np.uint8)
@@ -58,7 +60,7 @@ class Crossings(Operator):
         self._most_pings = _SPARE_PINGS
 
     def is_slow(self, rows: int) -> bool:
-        return rows > _SLOW_ROWS
+        return rows > _SLOW_ROWS or self._roster.is_stale
 
     def watermark(self, watermarks: Sequence[int]) -> int:
         if self._spec.max_gap is None:
@@ -66,6 +68,9 @@ class Crossings(Operator):
         return max(shift(watermarks[0], -self._spec.max_gap - self._spec.dwell), BEGINNING)
 
     def on_batch(self, port: int, batch: Batch) -> Output:
+        if port:
+            yield from self._roster.take(batch)
+            return
         lon, lat = self._spec.positions(batch)
         if batch.column(self._spec.key).null_count or not tracks.are_on_earth(lon, lat):
             bad = self._spec.bad_pings(batch)
@@ -85,8 +90,9 @@ class Crossings(Operator):
             self._hold()
 
     def on_step(self, watermarks: Sequence[int]) -> Output:
-        [watermark] = watermarks
-        if watermark == BEGINNING:
+        if self._roster.is_stale:
+            yield from self._revise()
+        if (watermark := watermarks[0]) == BEGINNING:
             return
         self._hold()
         for batch, times in self._held.release(watermark):
@@ -105,6 +111,48 @@ class Crossings(Operator):
             self._watermark, self._clock = watermark, max(self._clock, watermark)
             if len(silent := self._silence.due(self._tracks.values[:, tracks.HEARD], watermark)):
                 yield from self._end_tracks(silent)
+
+    def _read_regions(self) -> None:
+        self._index = self._roster.snapshot.index
+        self._regions = self._roster.rows.select(self._spec.regions.shown).weighted(None)
+        self._marks = Marks(self._index.depth)
+
+    def _revise(self) -> Iterator[Batch]:
+        """Judge each key's last ping by the new regions. On a border it keeps its side."""
+        self._roster.settle()
+        now, slots = self._roster.snapshot, self._open_slots()
+        lon, lat = self._places.values[slots, :2].T.copy()
+        stays = self._stays.in_use()
+        stays = np.array([slots.searchsorted(stays[:, tracks.OWNER]), stays[:, tracks.REGION]])
+        # A removed region is lost also by a key whose exit has yet to be confirmed.
+        yield from self._mark(slots, stays[:, shapely.is_missing(now.geometries[stays[1]])], INSIDE)
+        numbers = np.array([len(now.ids), 1])
+        covered = np.isin(numbers @ stays, numbers @ now.locator.many(lon, lat, True))
+        yield from self._mark(slots, stays[:, ~covered], OUTSIDE)
+        self._read_regions()
+        yield from self._mark(slots, now.locator.many(lon, lat, False), INSIDE)
+
+    def _mark(self, slots: Indices, pairs: Indices, side: int) -> Iterator[Batch]:
+        """Put keys, given by their places in `slots`, on a side of regions."""
+        keys, members = pairs[:, np.lexsort(pairs[::-1])]
+        moves, ways = self._standing(slots[keys], tracks.REVISE)
+        marks = np.column_stack([np.arange(len(keys)), members, np.full(len(keys), side)])
+        where = np.column_stack([np.ones(len(keys)), ways[:, :2]])
+        return self._follow(moves, ways, 0, len(keys), marks, where)
+
+    def _standing(self, slots: Indices, kind: int) -> tuple[IntGrid, FloatGrid]:
+        """Moves and ways that stay at the keys' last pings."""
+        moves = np.empty((len(slots), tracks.MOVE_WIDTH), np.int64)
+        moves[:, tracks.KIND], moves[:, tracks.SLOT] = kind, slots
+        moves[:, tracks.SINCE] = moves[:, tracks.UNTIL] = self._tracks.values[
+            slots, tracks.LAST_TIME
+        ]
+        moves[:, tracks.PING] = self._tracks.values[slots, tracks.LAST_PING]
+        return moves, np.tile(self._places.values[slots, :2], 2)
+
+    def _open_slots(self) -> Indices:
+        slots = self._keys.slots()
+        return slots[self._tracks.values[slots, tracks.IS_OPEN] != 0]
 
     def _hold(self) -> None:
         """Small batches are sorted together, which spares the pile its merges."""
@@ -146,7 +194,11 @@ class Crossings(Operator):
             self._forget_pings()
         if spec.max_gap:
             self._clock = max(self._clock, int(times.max()))
-        first_ping = self._recent.add(batch.select(self._remembered))
+        remembered, driven = batch.select(self._remembered), _NOT_MEASURED
+        if spec.measured:
+            driven = np.zeros(batch.size)  # Each piece is filled before its events are made.
+            remembered = remembered.beside([arrays.column(e, FLOAT) for e in (lon, lat, driven)])
+        first_ping = self._recent.add(remembered)
         index, state = self._index.layout, (self._tracks.values, self._places.values)
         for start in range(0, batch.size, _PIECE):
             part = slice(start, start + _PIECE)
@@ -158,9 +210,8 @@ class Crossings(Operator):
                 first_ping + start,
                 self._watermark,
             )
-            count, refusals = tracks.link(
-                index, *pings, *self._limits, *state, self._moves, self._ways, self._refused
-            )
+            made = self._moves, self._ways, self._refused, driven[part]
+            count, refusals = tracks.link(index, *pings, *self._limits, *state, *made)
             if refusals:
                 yield from self._failures(batch.slice(start, part.stop))
             if count:
@@ -180,20 +231,18 @@ class Crossings(Operator):
 
     def _end_tracks(self, slots: Indices) -> Iterator[Batch]:
         """Free keys that no ping can join any more. Only those silent for long are lost."""
-        last, gap = self._tracks.values[slots, tracks.LAST_TIME], self._spec.max_gap or END // 2
-        moves = np.empty((len(slots), tracks.MOVE_WIDTH), np.int64)
-        moves[:, tracks.KIND] = np.where(last + gap < self._clock, tracks.LOSE, tracks.FINISH)
-        moves[:, tracks.SLOT], moves[:, tracks.SINCE], moves[:, tracks.UNTIL] = slots, last, last
-        moves[:, tracks.UNTIL] += gap
-        moves[:, tracks.PING] = self._tracks.values[slots, tracks.LAST_PING]
-        yield from self._events(moves, np.tile(self._places.values[slots, :2], 2))
+        moves, ways = self._standing(slots, tracks.CUT if self._spec.measured else tracks.FINISH)
+        gap = self._spec.max_gap or END // 2
+        lost = moves[:, tracks.SINCE] + gap < self._clock
+        moves[lost, tracks.KIND] = tracks.LOSE
+        moves[lost, tracks.UNTIL] += gap
+        yield from self._events(moves, ways)
         self._keys.free(slots)
         if not len(self._keys):
             self._forget_pings()
 
     def _forget_pings(self) -> None:
-        slots, stays = self._keys.slots(), self._stays.table
-        slots = slots[self._tracks.values[slots, tracks.IS_OPEN] != 0]
+        slots, stays = self._open_slots(), self._stays.table
         pending = stays[:, tracks.IS_PENDING].nonzero()[0]
         last = self._tracks.values[slots, tracks.LAST_PING]
         self._recent.keep(np.concatenate([last, stays[pending, tracks.CROSSING_PING]]))
@@ -204,21 +253,26 @@ class Crossings(Operator):
     def _events(self, moves: IntGrid, ways: FloatGrid) -> Iterator[Batch]:
         first = 0
         while first < len(moves):
-            marks, stays = self._marks, self._stays
+            marks = self._marks
             scratch = marks.stack, marks.hits, marks.fractions, marks.ints, marks.floats
             stop, count = trace(self._index.layout, moves, ways, first, *scratch)
             if stop == first:
                 self._marks = Marks(self._index.depth, 2 * len(marks.ints))
                 continue
-            room = 2 * count + stays.reserve(count)
-            events, spots = np.empty((tracks.EVENT_WIDTH, room), np.int64), np.empty((2, room))
-            marked = moves, ways, first, stop, marks.ints[:count], marks.floats
-            state = self._tracks.values, stays.table, stays.places
-            size = tracks.follow(*marked, self._spec.dwell, *state, events, spots)
-            for start in range(0, size, BATCH_ROWS):
-                part = slice(start, min(start + BATCH_ROWS, size))
-                yield self._assemble(events[:, part].copy(), spots[:, part].copy())
+            yield from self._follow(moves, ways, first, stop, marks.ints[:count], marks.floats)
             first = stop
+
+    def _follow(
+        self, moves: IntGrid, ways: FloatGrid, first: int, stop: int, marks: IntGrid, at: FloatGrid
+    ) -> Iterator[Batch]:
+        stays = self._stays
+        room = 2 * len(marks) + stays.reserve(len(marks))
+        events, spots = np.empty((tracks.EVENT_WIDTH, room), np.int64), np.empty((2, room))
+        state = self._spec.dwell, self._tracks.values, stays.table, stays.places
+        size = tracks.follow(moves, ways, first, stop, marks, at, *state, events, spots)
+        for start in range(0, size, BATCH_ROWS):
+            part = slice(start, min(start + BATCH_ROWS, size))
+            yield self._assemble(events[:, part].copy(), spots[:, part].copy())
 
     def _assemble(self, events: Indices, spots: Degrees) -> Batch:
         times, kinds, members, numbers = events

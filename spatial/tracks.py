@@ -4,39 +4,40 @@ import math
 
 import numpy as np
 
-from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes
+from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes, OutFloats
 from flowgraph.core.time import SECOND
 from flowgraph.spatial.compiling import ZERO, helper, kernel
 from flowgraph.spatial.patches import is_clear, look_ahead
+from flowgraph.spatial.points import EARTH_RADIUS
 from flowgraph.spatial.tiles import BORDER, INSIDE, Index
 from flowgraph.spatial.trace import CLEAR, FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP
 
-EVENTS = ("start", "enter", "exit", "touch", "lost")
-_START, _ENTER, _EXIT, _TOUCH, _LOST = range(5)
+EVENTS = ("start", "enter", "exit", "touch", "lost", "end")
+_START, _ENTER, _EXIT, _TOUCH, _LOST, _END = range(6)
 
 # A move is a segment, or it opens a track, or ends it: the key is lost, or the data is finished.
+# CUT is a FINISH that gives events. REVISE stays in place, and its marks say where that now is.
 MOVE_WIDTH = 5
 KIND, SLOT, SINCE, UNTIL, PING = range(MOVE_WIDTH)
-OPEN, LOSE, FINISH = range(STEP + 1, STEP + 4)
+REVISE, OPEN, LOSE, FINISH, CUT = range(STEP + 1, STEP + 6)
 
 # A track has its last ping, the first of its stays, and a run of jumps that agree with each other.
-# Its places are the lon and lat of that ping, and of the last jump.
+# Its places are the lon and lat of that ping and of the last jump, and the metres driven.
 # It was HEARD at the time of that ping or, if the ping came behind the watermark, at the watermark.
-TRACK_WIDTH = 8
+TRACK_WIDTH, PLACE_WIDTH, _DRIVEN = 8, 5, 4
 IS_OPEN, LAST_TIME, LAST_PING, HEARD, FIRST_STAY, _JUMPS, _JUMP_TIME, _SEEN_AT = range(TRACK_WIDTH)
 _JUMPS_BELIEVED = 3
 
 # A stay is a region that a key is in, or has just crossed the border of.
 # Stay 0 heads the free list, and counts those in use.
-STAY_WIDTH = 6
-NEXT, _REGION, _IS_IN, IS_PENDING, _CROSSED_AT, CROSSING_PING = range(STAY_WIDTH)
+STAY_WIDTH = 7
+NEXT, REGION, _IS_IN, IS_PENDING, _CROSSED_AT, CROSSING_PING, OWNER = range(STAY_WIDTH)
 _IN_USE = 1
 
 # An event is its time, kind, member and ping.
 EVENT_WIDTH = 4
 
 TOO_FAST, OUT_OF_ORDER = 1, 2
-_EARTH_RADIUS = 6_371_008.8
 
 
 class Stays:
@@ -52,6 +53,10 @@ class Stays:
     @property
     def nbytes(self) -> int:
         return self.table.nbytes + self.places.nbytes
+
+    def in_use(self) -> IntGrid:
+        stays: IntGrid = self.table[1:]
+        return stays[(stays[:, _IS_IN] | stays[:, IS_PENDING]) != 0]
 
     def reserve(self, count: int) -> int:
         """Make sure that so many are free. Returns how many are in use."""
@@ -86,15 +91,18 @@ def are_on_earth(xs: Floats, ys: Floats) -> bool:
 
 
 @helper
+def _angle(ax: float, ay: float, bx: float, by: float) -> float:
+    north, east = math.sin(math.radians(by - ay) / 2), math.sin(math.radians(bx - ax) / 2)
+    chord = north * north + math.cos(math.radians(ay)) * math.cos(math.radians(by)) * east * east
+    return 2 * math.asin(math.sqrt(min(chord, 1.0)))
+
+
+@helper
 def _is_jump(ax: float, ay: float, bx: float, by: float, micros: int, max_speed: float) -> bool:
     """Faster than so many m/s on the sphere. Fixes with one time count as a second apart."""
-    angle = max_speed * (micros or SECOND) / (SECOND * _EARTH_RADIUS)
-    north, east = math.radians(by - ay), math.radians(bx - ax)
-    if abs(north) + abs(east) <= angle:  # Most pings need no trigonometry.
-        return False
-    north, east = math.sin(north / 2), math.sin(east / 2)
-    chord = north * north + math.cos(math.radians(ay)) * math.cos(math.radians(by)) * east * east
-    return 2 * math.asin(math.sqrt(min(chord, 1.0))) > angle
+    angle = max_speed * (micros or SECOND) / (SECOND * EARTH_RADIUS)
+    # Most pings need no trigonometry.
+    return math.radians(abs(by - ay) + abs(bx - ax)) > angle and _angle(ax, ay, bx, by) > angle
 
 
 @kernel
@@ -114,10 +122,12 @@ def link(
     moves: IntGrid,
     ways: FloatGrid,
     refused: OutBytes,
+    driven: OutFloats,
 ) -> tuple[int, int]:
     """Join each ping to its key's last. Returns the counts of moves and of refused pings.
 
     A segment that is clear of borders makes no move, unless its time counts towards `dwell`.
+    `driven`, unless it is empty, gets the length of each ping's track so far.
     """
     size = refusals = 0
     for row in range(len(slots)):
@@ -148,6 +158,9 @@ def link(
             moves[size, PING], ways[size, 2], ways[size, 3] = tracks[slot, LAST_PING], px, py
             size += 1
         joined = is_open and not broken
+        if len(driven):
+            places[slot, _DRIVEN] += EARTH_RADIUS * _angle(px, py, x, y) * joined
+            driven[row] = places[slot, _DRIVEN]
         clear = joined & is_clear(index, px, py, x, y)
         moves[size, KIND], moves[size, SLOT] = CLEAR if clear else STEP if joined else OPEN, slot
         moves[size, SINCE], moves[size, UNTIL] = since if joined else time, time
@@ -176,6 +189,7 @@ def _drop(tracks: IntGrid, slot: int, stays: IntGrid, before: int, stay: int) ->
     else:
         tracks[slot, FIRST_STAY] = stays[stay, NEXT]
     stays[stay, NEXT], stays[stay, IS_PENDING], stays[0, NEXT] = stays[0, NEXT], 0, stay
+    stays[stay, _IS_IN] = 0
     stays[0, _IN_USE] -= 1
 
 
@@ -196,7 +210,7 @@ def _confirm(
         following = stays[stay, NEXT]
         if stays[stay, IS_PENDING] and stays[stay, _CROSSED_AT] <= until:
             kind = _EXIT if stays[stay, _IS_IN] else _ENTER
-            event = stays[stay, _CROSSED_AT], kind, stays[stay, _REGION], stays[stay, CROSSING_PING]
+            event = stays[stay, _CROSSED_AT], kind, stays[stay, REGION], stays[stay, CROSSING_PING]
             size = _emit(events, spots, size, event, crossed[stay, 0], crossed[stay, 1])
             stays[stay, _IS_IN], stays[stay, IS_PENDING] = kind == _ENTER, 0
         if stays[stay, _IS_IN] or stays[stay, IS_PENDING]:
@@ -242,7 +256,7 @@ def follow(
             if dwell:
                 size = _confirm(tracks, slot, stays, crossed, time - dwell, events, spots, size)
             before, stay = ZERO, tracks[slot, FIRST_STAY]
-            while stay and stays[stay, _REGION] != member:
+            while stay and stays[stay, REGION] != member:
                 before, stay = stay, stays[stay, NEXT]
             was_in = stay != 0 and stays[stay, _IS_IN] != 0
             pending = stay != 0 and stays[stay, IS_PENDING] != 0
@@ -252,12 +266,15 @@ def follow(
                 continue
             if stay:
                 _drop(tracks, slot, stays, before, stay)
-            if pending and not was_in:
+            lost = kind == REVISE and was_in and not pending
+            if lost:
+                size = _emit(events, spots, size, (time, _LOST, member, ping), x, y)
+            if lost or (pending and not was_in):
                 continue
             stay = stays[0, NEXT]
             stays[0, NEXT], stays[0, _IN_USE] = stays[stay, NEXT], stays[0, _IN_USE] + 1
-            stays[stay, NEXT], stays[stay, _REGION] = 0, member
-            stays[stay, _IS_IN] = was_in or kind == OPEN
+            stays[stay, NEXT], stays[stay, REGION], stays[stay, OWNER] = 0, member, slot
+            stays[stay, _IS_IN] = was_in or kind != STEP
             stays[stay, IS_PENDING] = kind == STEP and not pending
             stays[stay, _CROSSED_AT], stays[stay, CROSSING_PING] = time, ping
             crossed[stay, 0], crossed[stay, 1] = x, y
@@ -268,7 +285,7 @@ def follow(
                 stays[last, NEXT] = stay
             else:
                 tracks[slot, FIRST_STAY] = stay
-            if kind == OPEN:
+            if kind != STEP and not was_in:
                 size = _emit(events, spots, size, (time, _START, member, ping), x, y)
             elif not dwell:
                 size = _confirm(tracks, slot, stays, crossed, time, events, spots, size)
@@ -278,11 +295,11 @@ def follow(
             before, stay = ZERO, tracks[slot, FIRST_STAY]
             other = stay
             while stays[other, NEXT]:  # Regions are lost in the order of the set.
-                if stays[stays[other, NEXT], _REGION] < stays[stay, _REGION]:
+                if stays[stays[other, NEXT], REGION] < stays[stay, REGION]:
                     before, stay = other, stays[other, NEXT]
                 other = stays[other, NEXT]
-            if kind == LOSE and stays[stay, _IS_IN]:
-                event = until, _LOST, stays[stay, _REGION], ping
+            if kind != FINISH and stays[stay, _IS_IN]:
+                event = until, _LOST if kind == LOSE else _END, stays[stay, REGION], ping
                 size = _emit(events, spots, size, event, ways[move, 2], ways[move, 3])
             _drop(tracks, slot, stays, before, stay)
     return size

@@ -7,6 +7,7 @@ from flowgraph.api.relational import Grouped
 from flowgraph.api.result import Result, Snapshot
 from flowgraph.api.subscription import Change, Subscription
 from flowgraph.api.table import Table
+from flowgraph.api.traffic import Flows, flows
 from flowgraph.api.view import View
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Failure, Operator
@@ -18,6 +19,7 @@ __all__ = [
     "Expression",
     "Failure",
     "Flow",
+    "Flows",
     "Grouped",
     "Input",
     "Operator",
@@ -33,6 +35,7 @@ __all__ = [
     "col",
     "count",
     "expr",
+    "flows",
     "lit",
     "when",
 ]

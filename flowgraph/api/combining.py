@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 from flowgraph.api.chain import Chain, Item, lengths_of, options_of
 from flowgraph.api.clauses import Select, table
@@ -20,6 +20,18 @@ if TYPE_CHECKING:
     from flowgraph.api.table import Table
 
 How: TypeAlias = Literal["inner", "left", "right", "full", "semi", "anti", "cross"]
+
+
+class Tracking(TypedDict, total=False):
+    """The options of `crossings` and of the tables that are made from it."""
+
+    region: object
+    max_gap: Duration | None
+    dwell: Duration | None
+    max_speed: float | str | None
+    lon: str | None
+    lat: str | None
+    crs: str | None
 
 
 class Combining(Chain):
@@ -55,25 +67,44 @@ class Combining(Chain):
         return self._combine("except_", other, "EXCEPT" + " ALL" * all)
 
     def crossings(
+        self, regions: "Table | str", key: str | None = None, **options: Unpack[Tracking]
+    ) -> "Table":
+        """When each key's track enters, leaves or touches a region."""
+        return self._against("crossings", regions, key=key, **options)
+
+    def visits(
+        self, regions: "Table | str", key: str | None = None, **options: Unpack[Tracking]
+    ) -> "Table":
+        """Each stay of a key in a region, with its duration and the distance driven there."""
+        return self._against("visits", regions, key=key, **options)
+
+    def occupancy(
+        self, regions: "Table | str", key: str | None = None, **options: Unpack[Tracking]
+    ) -> "Table":
+        """Which keys are in each region now."""
+        return self._against("occupancy", regions, key=key, **options)
+
+    def flows(
         self,
         regions: "Table | str",
         key: str | None = None,
         *,
-        max_gap: Duration | None = None,
-        dwell: Duration | None = None,
-        max_speed: float | str | None = None,
-        lon: str | None = None,
-        lat: str | None = None,
-        crs: str | None = None,
+        size: Duration | None = None,
+        timezone: str | None = None,
+        **options: Unpack[Tracking],
     ) -> "Table":
-        """When each key's track enters, leaves or touches a region."""
-        lengths = lengths_of(max_gap=max_gap, dwell=dwell)
-        options = options_of(key=key, lon=lon, lat=lat, crs=crs, max_speed=max_speed, **lengths)
+        """Each region's inflow, outflow, touches and net inflow, overall or per window."""
+        return self._against("flows", regions, key=key, size=size, timezone=timezone, **options)
+
+    def _against(self, function: str, regions: "Table | str", **given: Any) -> "Table":
+        lengths = lengths_of(**{name: given.get(name) for name in ("max_gap", "dwell", "size")})
+        for name in (name for name in given if not name.isidentifier()):
+            raise PlanError(f"{function} has no option {name!r}.")
         theirs = self._other(regions)
-        source = (f"crossings({table(0)}, {table(1)}", *options, ")")
+        source = (f"{function}({table(0)}, {table(1)}", *options_of(**given | lengths), ")")
         step = Select((self._whole, theirs._whole), self._step.label, source)
         step = replace(step, labels=(theirs._step.label,))
-        return self._then("crossings", Select((step,), "crossings"))
+        return self._then(function, Select((step,), function))
 
     def _join(self, method: str, other: "Table | str", on: object, words: str) -> "Table":
         theirs, step = self._other(other), self._step

@@ -181,7 +181,8 @@ class Input(Table, Generic[Row]):
         places = [[getters[each] for each in spec.position] for spec in intake.tracked]
         keys, event_time = origin.in_order_per, intake.event_time
         plain_key = [origin.columns.types[each] for each in keys] in ([], [INTEGER], [TEXT])
-        if not plain_key or any(spec.crs for spec in intake.tracked):
+        is_fenced = len(intake.checks) > len(intake.tracked)
+        if is_fenced or not plain_key or any(spec.crs for spec in intake.tracked):
             return lambda row: False
         time_of, key_of = getters[origin.time or 0], getters[keys[0] if keys else 0]
 

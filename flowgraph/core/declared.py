@@ -21,6 +21,7 @@ from msgspec import NODEFAULT, Meta
 from flowgraph.core import types
 from flowgraph.core.conform import canonical, fold
 from flowgraph.core.errors import PlanError
+from flowgraph.core.geometry import to_wkb
 from flowgraph.core.parse import zone_of
 
 _ARROW: dict[Any, pa.DataType] = {
@@ -223,6 +224,8 @@ def _kind(hint: Any, zone: tzinfo | None, within: tuple[Any, ...], **limits: Any
         return _limited(_list_kind(inner(arguments[0])), limits)
     elif _is_record(hint) and hint not in within:
         return _struct_kind(_columns(hint, zone, within))
+    elif isinstance(hint, type) and hint.__module__.partition(".")[0] == "shapely":
+        return Kind(types.BYTES, Any, to_wkb)
     elif hint is UUID:
         return Kind(types.TEXT, UUID, str, narrow=True)
     elif hint is Decimal:

@@ -1,5 +1,6 @@
 """Between Python rows and column batches."""
 
+import contextlib
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,9 +16,10 @@ from flowgraph.core.batch import Batch, Deferred
 from flowgraph.core.conform import conform, fold, without
 from flowgraph.core.declared import Declared, attributes_for, columns_of, struct_of
 from flowgraph.core.errors import SchemaError, suggest
+from flowgraph.core.geometry import is_geometry, parse_geometry
 from flowgraph.core.parse import Spelling
 from flowgraph.core.pyvalues import column_builder, python_values
-from flowgraph.core.types import INTEGER, sql_name
+from flowgraph.core.types import BYTES, INTEGER, TEXT, sql_name
 
 _convert, _encode = msgspec.convert, msgspec.msgpack.encode
 
@@ -155,6 +157,9 @@ class RowReader:
         return checked
 
     def _plain(self, value: Any, type_: pa.DataType) -> Any:
+        if type_ in (BYTES, TEXT) and (is_geometry(value) or _is_other_spelling(value, type_)):
+            with contextlib.suppress(ValueError):  # It is then refused as any other misfit.
+                return parse_geometry(value).wkb if type_ == BYTES else parse_geometry(value).wkt
         value = _builtin(value)
         if type_ == INTEGER and isinstance(value, float) and value.is_integer():
             return int(value)
@@ -204,6 +209,13 @@ class RowReader:
                     f"{hint if hint.startswith('Did') else ''}"
                 ).strip()
         return problem
+
+
+def _is_other_spelling(value: Any, type_: pa.DataType) -> bool:
+    """Whether it may be WKB for a column of text, or WKT or GeoJSON for one of bytes."""
+    if type_ == TEXT:
+        return isinstance(value, bytes) and value[:1] in (b"\0", b"\1")
+    return isinstance(value, str) and value.rstrip().endswith((")", "}"))
 
 
 def _refusal(column: Declared, value: Any, cause: str) -> str:

@@ -1,7 +1,9 @@
 """Builds typed scalar expressions, with DuckDB's names and meanings."""
 
 from flowgraph.functions import (  # noqa: F401 (importing these registers their functions)
+    cells,
     dates,
+    geometry,
     intervals,
     lists,
     logic,

@@ -10,10 +10,10 @@ import pyarrow as pa
 from flowgraph.core.errors import PlanError
 from flowgraph.core.expr import Expr
 from flowgraph.core.order import SortKey
-from flowgraph.plan.joining import Crossings
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.rowwise import Filter, Scan, projected
+from flowgraph.plan.spatial import Crossings
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ def check_time(query: Query) -> None:
             )
     waited_for = (each for node in nodes if node.waits_for for each in node.clocks)
     for node in walk(waited_for, by_clock=True):
-        if isinstance(node, Crossings) and not node.spec.bounded and not node.finite:
+        if isinstance(node, Crossings) and not node.spec.bounded and not node.inputs[0].finite:
             raise PlanError(
                 f"{query.name} has a window over live crossings, which can lie any time before the "
                 "ping that reveals them. Give crossings(...) a bound, such as "

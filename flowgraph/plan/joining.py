@@ -11,7 +11,6 @@ from flowgraph.core.time import format_duration
 from flowgraph.core.types import BOOLEAN
 from flowgraph.core.windows import Tumbling
 from flowgraph.plan.node import Node, listed
-from flowgraph.spatial.crossings import CrossingsSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,32 +143,3 @@ class AsOf(Node):
 
     def edge(self, port: int) -> str:
         return f"key {listed((self.nearest.left_keys, self.nearest.right_keys)[port]) or 'none'}"
-
-
-@dataclass(frozen=True, eq=False)
-class Crossings(Node):
-    spec: CrossingsSpec
-    kind = "crossings"
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return self.spec.schema
-
-    @cached_property
-    def times(self) -> tuple[int, ...]:
-        return (0,)
-
-    @property
-    def waits_for(self) -> str | None:
-        return None if self.spec.in_order else "instant"
-
-    @property
-    def unbounded(self) -> bool:
-        return not self.spec.bounded
-
-    @property
-    def detail(self) -> str:
-        return self.spec.describe()
-
-    def edge(self, port: int) -> str:
-        return f"key {self.schema.names[1]}"

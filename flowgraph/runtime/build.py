@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from flowgraph.core.operator import Operator
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
-from flowgraph.plan import joining, keyed, python, rowwise
+from flowgraph.plan import joining, keyed, python, rowwise, spatial
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
 from flowgraph.runtime.python import build_python
@@ -65,13 +65,17 @@ def _build(node: Node) -> Operator:
             if node.window is None:
                 return _make("over", clause, node.finite)
             return _make("window_over", clause, node.time, node.window)
+        case spatial.Crossings() | spatial.SpatialJoin():
+            return node.spec.operator()
         case joining.Join():
             table_ends = node.match.table is not None and node.inputs[node.match.table].finite
             return _make("join", first.schema, node.inputs[1].schema, node.match, table_ends)
         case joining.AsOf():
             return _make("as_of", first.schema, node.inputs[1].schema, node.nearest)
-        case joining.Crossings():
-            return node.spec.operator()
+        case spatial.Visits() | spatial.Presence():
+            from flowgraph.spatial.visits import Presence, Visits
+
+            return Visits(node.spec) if isinstance(node, spatial.Visits) else Presence()
     raise NotImplementedError(f"no operator for {node.kind}")
 
 

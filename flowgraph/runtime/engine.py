@@ -42,6 +42,7 @@ from flowgraph.runtime.outputs import (
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import CLOSING_SECONDS, Pump
 from flowgraph.runtime.python import AsyncDriver
+from flowgraph.runtime.replay import ReplayPump
 from flowgraph.runtime.reports import Rejections, Report, failed_rows
 from flowgraph.runtime.sequencer import Sequencer
 from flowgraph.runtime.station import Station
@@ -176,7 +177,7 @@ class Engine:
     async def sync(self) -> None:
         """Wait for what was sent and for the sources that end, and then for their errors."""
         mailbox, sequencer, posted = self.mailbox, self.sequencer, self.mailbox.posted
-        ending = [each for each in self._pumps if each.feed.origin.finite or self.stopping]
+        ending = [each for each in self._pumps if each.ends_soon or self.stopping]
         await self.until(
             lambda: (
                 mailbox.delivered >= posted
@@ -208,7 +209,8 @@ class Engine:
             elif origin.source:
                 retention = Retention(graph, origin)
                 ledger = Ledger(feed, origin.source, retention, self.sequencer, self._errors)
-                self._pumps.append(Pump(feed, ledger, self.sequencer, self.rejected, job.wall))
+                kind = ReplayPump if origin.replay else Pump
+                self._pumps.append(kind(feed, ledger, self.sequencer, self.rejected, job.wall))
         outlets: dict[Node, Outlet] = {}
         for node in graph.nodes:
             if isinstance(node, Scan):

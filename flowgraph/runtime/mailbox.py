@@ -26,6 +26,7 @@ class _Parcel:
     rows: list[Any] = field(default_factory=list)
     weight: int = 0
     watermark: int = END
+    sequels: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Mailbox:
@@ -33,6 +34,7 @@ class Mailbox:
 
     def __init__(self, sequencer: Sequencer) -> None:
         self.parcels: deque[_Parcel] = deque()
+        self._leaving: _Parcel | None = None
         self.weight = self.posted = self.delivered = 0
         self.arrived, self._sequencer = Signal(), sequencer
 
@@ -40,13 +42,22 @@ class Mailbox:
     def full(self) -> bool:
         return self.weight >= BATCH_ROWS
 
+    def after_sends(self, action: Callable[[], None]) -> None:
+        """Act when all that has been sent is in the graph, and nothing that is sent later."""
+        for parcel in self.parcels:
+            parcel.chute.seal()
+        if last := self.parcels[-1] if self.parcels else self._leaving:
+            last.sequels.append(action)
+        else:
+            action()
+
     async def run(self, inputs: int) -> None:
         while inputs:
             while not self.parcels:
                 await self.arrived.wait()
             while not self._sequencer.has_room:
                 await self._sequencer.changed.wait()
-            parcel = self.parcels.popleft()
+            parcel = self._leaving = self.parcels.popleft()
             if parcel is parcel.chute.open:
                 parcel.chute.seal()
             self.weight -= parcel.weight
@@ -54,6 +65,9 @@ class Mailbox:
             if len(batches) > 1 and parcel.weight < BATCH_ROWS:
                 batches = [Batch.concat(batches)]
             await parcel.chute.feed.step(batches, parcel.watermark)
+            self._leaving = None
+            for action in parcel.sequels:
+                action()
             self.delivered += 1
             self._sequencer.changed.notify()
             inputs -= parcel.watermark == END

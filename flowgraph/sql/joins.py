@@ -29,7 +29,8 @@ from flowgraph.plan.lowering.grouping import window_time
 from flowgraph.plan.lowering.work import with_windows
 from flowgraph.sql.context import Context, Enclosing
 from flowgraph.sql.names import operands
-from flowgraph.sql.relations import Relation, relation
+from flowgraph.sql.relation import Relation
+from flowgraph.sql.relations import relation
 from flowgraph.sql.scope import Field, Scope
 from flowgraph.sql.subqueries import bind_unnest
 

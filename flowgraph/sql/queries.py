@@ -19,7 +19,8 @@ from flowgraph.plan.node import Node
 from flowgraph.spatial.names import distinct_names
 from flowgraph.sql.context import Context, Enclosing
 from flowgraph.sql.joins import From
-from flowgraph.sql.relations import Relation, subquery
+from flowgraph.sql.relation import Relation
+from flowgraph.sql.relations import subquery
 from flowgraph.sql.scope import Scope
 from flowgraph.sql.select import MODIFIERS, Select, bind_select
 

@@ -10,6 +10,7 @@ from flowgraph.core.errors import PlanError
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.graph import Query, check_time
 from flowgraph.sql.context import Context
+from flowgraph.sql.geofencing import FUNCTIONS as GEOFENCING
 from flowgraph.sql.parse import Script, table_definition
 from flowgraph.sql.queries import bind_query, renamed
 from flowgraph.sql.relations import subquery
@@ -131,7 +132,7 @@ def _tables_read(query: exp.Expr) -> set[str]:
     named = [each.this for each in query.find_all(exp.Table)]
     for each in named:
         if isinstance(each, exp.Anonymous):
-            named += each.expressions[: 2 if each.name.lower() == "crossings" else 1]
+            named += each.expressions[: 2 if each.name.lower() in GEOFENCING else 1]
     plain = (each for each in named if isinstance(each, exp.Identifier | exp.Column))
     own = {each.alias.casefold() for each in query.find_all(exp.CTE)}
     return {each.name.casefold() for each in plain if each.name} - own

@@ -13,6 +13,7 @@ from flowgraph.plan.joining import Join
 from flowgraph.plan.keyed import Hold
 from flowgraph.plan.lowering.block import Timing, shifted
 from flowgraph.plan.lowering.bounds import MIRRORED, Bound, time_bound
+from flowgraph.plan.lowering.spatial import spatial_join
 from flowgraph.plan.lowering.work import event_time
 from flowgraph.plan.node import Node
 
@@ -48,10 +49,13 @@ def join(left: Side, right: Side, kind: JoinKind, conditions: Sequence[Expr]) ->
                 "table's rows. Put the stream first and use LEFT JOIN, or leave out stream(...)."
             )
         match = replace(_match(kind, conditions, inputs), table=table)
-        return Side(Join(inputs, match), timings[1 - table])
+        node = spatial_join(inputs, match, conditions, [table]) or Join(inputs, match)
+        return Side(node, timings[1 - table])
     banded = kind == "inner" and left.node.grows and right.node.grows
     match = _match(kind, conditions, inputs, bound if banded else None)
     if not match.band:
+        if indexed := spatial_join(inputs, match, conditions, may_be_table):
+            return Side(indexed, timings[0] or timings[1])
         tables = (side for side in may_be_table if _is_fixed_table(inputs[side], inputs[1 - side]))
         match = replace(match, table=next(tables, None))
     return Side(Join(inputs, match), timings[0] or timings[1])

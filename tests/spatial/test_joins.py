@@ -1,0 +1,128 @@
+"""A join by an index gives what a test of every pair does."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import shapely
+from shapely import box
+
+import flowgraph as fg
+from tests.spatial.support import lattice_regions
+from tests.support import assert_same, at, run, tuples
+
+POINT = "ST_Point(p.lon, p.lat)"
+CONDITIONS = [
+    f"ST_Contains(t.geometry, {POINT})",
+    f"ST_Within({POINT}, t.geometry) AND t.size > p.n % 4",
+    f"ST_Covers(t.geometry, {POINT}) AND t.size > 1",
+    f"ST_Intersects({POINT}, t.geometry) AND t.size = p.n % 6",
+    f"ST_DWithin(t.geometry, {POINT}, 6000)",
+    f"ST_DWithin({POINT}, ST_Centroid(t.geometry), t.size * 5000.0)",
+    "ST_Intersects(t.geometry, p.route)",
+    "ST_CoveredBy(ST_GeomFromText(p.route), t.geometry)",
+]
+
+
+def make(origin):
+    random = np.random.default_rng(1)
+
+    def on_earth(xy):
+        return np.column_stack([xy[:, 0] - 360 * (xy[:, 0] > 180), xy[:, 1]])
+
+    regions = lattice_regions(random, 1 / 8, origin)
+    regions = {id_: shapely.transform(shape, on_earth) for id_, shape in regions.items()}
+    places = on_earth(random.integers(-2, 19, (80, 2)) / 16 + origin)
+    ends = on_earth(places + random.integers(1, 3, (80, 2)) / 16)
+    routes = shapely.to_wkt(shapely.linestrings(np.stack([places, ends], axis=1))).tolist()
+    pings = {"ts": list(map(at, range(80))), "n": range(80), "route": [None, *routes[1:]]}
+    pings |= {"lon": [None, *places[1:, 0]], "lat": places[:, 1]}
+    return pa.table(pings), fg.GeoSet(regions, attributes={"size": range(len(regions))})
+
+
+def as_table(towns):
+    return pa.table(
+        {"id": towns.ids, **towns.attributes, "geometry": shapely.to_wkb(towns.geometries)}
+    )
+
+
+def kinds(flow):
+    return [node["kind"] for node in json.loads(flow.explain("json"))["nodes"]]
+
+
+@pytest.mark.parametrize("origin", [(12, 42), (179.5, -17)])
+@pytest.mark.parametrize("condition", CONDITIONS)
+async def test_an_indexed_join_equals_a_test_of_every_pair(condition, origin):
+    pings, towns = make(origin)
+    joins = [
+        f"{left} p {kind} JOIN {right} t"
+        for kind in ("", "LEFT")
+        for left, right in [("pings", "towns"), ("stream(pings)", "plain")]
+    ]
+    queries = [f"SELECT p.n, t.id FROM {each} ON {condition}" for each in joins]
+    queries.append(f"SELECT p.n, t.id FROM towns t, pings p WHERE {condition}")
+    queries.append(f"SELECT p.n, t.id, {condition} FROM plain t, pings p")
+    flow = await run(";".join(queries), {"pings": pings, "towns": towns, "plain": as_table(towns)})
+    assert (kinds(flow).count("spatial_join"), kinds(flow).count("join")) == (5, 1)
+    pairs = [(n, id_) for n, id_, met in tuples(flow["q6"].to_arrow()) if met]
+    alone = [(n, None) for n in set(range(80)) - dict(pairs).keys()]
+    assert pairs and alone and not flow.errors.to_dicts()
+    for name in ("q1", "q2", "q5"):
+        assert_same(flow[name], pairs)
+    for name in ("q3", "q4"):
+        assert_same(flow[name], pairs + alone)
+
+
+async def test_a_plain_join_of_two_changing_tables_is_revised():
+    random, flow = np.random.default_rng(0), fg.Flow()
+    trucks = flow.input("trucks", {"n": int, "lon": float, "lat": float}, primary_key="n")
+    fences = flow.input("fences", {"id": int, "geometry": shapely.Geometry}, primary_key="id")
+    view = flow.sql(f"SELECT p.n, t.id FROM trucks p LEFT JOIN fences t ON {CONDITIONS[0]}")
+    shapes, places, now = list(lattice_regions(random, 1, (0, 0)).values()), {}, {}
+    async with flow:
+        for _ in range(80):
+            key, roll = int(random.integers(5)), random.random()
+            if roll < 0.5:
+                places[key] = lon, lat = random.integers(0, 17, 2) / 2
+                await trucks.upsert({"n": key, "lon": lon, "lat": lat})
+            elif roll < 0.85:
+                now[key] = shapes[random.integers(len(shapes))]
+                await fences.upsert({"id": key, "geometry": now[key]})
+            else:
+                now.pop(key, None)
+                await fences.delete(key)
+            await flow.sync()
+            inside = {
+                n: [i for i in now if shapely.contains_xy(now[i], *places[n])] for n in places
+            }
+            assert_same(view, [(n, id_) for n in inside for id_ in inside[n] or [None]])
+
+
+async def test_a_stream_sees_a_set_as_it_stands_and_its_windows_close():
+    flow, towns = fg.Flow(), fg.GeoSet({"A": box(0, 0, 1, 1)})
+    pings = flow.input("pings", {"ts": type(at(0)), "lon": float, "lat": float})
+    flow.source("towns", towns)
+    view = flow.sql(
+        f"SELECT t.id, count(*) FROM stream(pings, 60000) p JOIN towns t ON {CONDITIONS[0]} "
+        "GROUP BY t.id"
+    )
+    assert "H3 index" in flow.explain()
+    async with flow:
+        await pings.send({"ts": at(0), "lon": 0.5, "lat": 0.5})
+        towns.add("B", box(0, 0, 2, 2))
+        await pings.send({"ts": at(1), "lon": 0.5, "lat": 0.5})
+        await pings.send({"ts": at(70), "lon": 37.8, "lat": -122.4})
+        await flow.sync()
+        assert_same(view, [("A", 2), ("B", 1)])
+        assert ["swapped" in row["reason"] for row in flow.errors.to_dicts()] == [True]
+
+
+async def test_a_bad_route_or_region_costs_only_its_row():
+    line = shapely.LineString([(0.5, 0.5), (3, 3)])
+    routes = pa.table({"route": [line.wkt, shapely.to_geojson(line), line.wkb_hex, "LINE"]})
+    towns = pa.table({"shape": [box(0, 0, 1, 1).wkt, "POLYGON (("]})
+    query = "SELECT count(*) FROM routes JOIN towns ON ST_Intersects(route, shape)"
+    flow = await run(query, {"routes": routes, "towns": towns})
+    assert_same(flow["q1"], [(3,)])
+    assert ["no geometry" in row["reason"] for row in flow.errors.to_dicts()] == [True, True]

@@ -6,7 +6,7 @@ from flowgraph.connectors.urls import concealer, redact
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.link import Link
 
-FLOW_OPTIONS = ("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle")
+FLOW_OPTIONS = ("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle", "replay")
 """What the flow itself takes for every source. Known here only to be suggested."""
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

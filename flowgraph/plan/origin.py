@@ -1,5 +1,6 @@
 """A named source or input, and how time is told on it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,15 +8,15 @@ import pyarrow as pa
 
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Source
+from flowgraph.core.epoch import NANOSECONDS
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.time import HOUR, parse_duration
 from flowgraph.core.types import DATE, NULL, TEXT, TIMESTAMP, is_number, sql_name
 
 OPTIONS = (
     *("time", "time_unit", "lateness", "in_order_per", "max_jump", "idle"),
-    *("primary_key", "crs"),
+    *("primary_key", "crs", "replay"),
 )
-NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(eq=False)
@@ -39,12 +40,19 @@ class Origin:
     primary_key: tuple[int, ...] = ()
     crs: str | None = None
     """That of its positions, for `crossings`."""
+    replay: float | None = None
+    """How many times faster than real time it is played, if it is paced."""
     constant: Batch | None = None
     """The rows of a table that is there from the start, such as VALUES."""
 
     @property
     def finite(self) -> bool:
         return self.constant is not None or (self.source is not None and self.source.finite)
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it may leave out what an earlier run has read."""
+        return not self.finite or (self.source is not None and self.source.resumes)
 
     @property
     def schema(self) -> pa.Schema:
@@ -80,12 +88,23 @@ def make_origin(
                 f"{name}: time_unit={origin.time_unit} is unknown. Use s, ms, us or ns."
             )
     _choose_time(origin, given.get("time"))
-    for option in ("lateness", "in_order_per", "idle", "time_unit"):
+    if "replay" in given:
+        origin.replay = _speed(origin, str(given["replay"]))
+    for option in ("lateness", "in_order_per", "idle", "time_unit", "replay"):
         if option in given and origin.time is None:
             raise PlanError(f"{name} has {option}= but no event time. Name its column with time=.")
         if option in given and origin.primary_key and option != "time_unit":
             raise PlanError(f"{name} has a primary key, so it is a table: remove {option}=.")
     return origin
+
+
+def _speed(origin: Origin, text: str) -> float:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)\s*x?", text.strip().lower())
+    if not found or float(found[1]) < 0.01:
+        raise PlanError(f"{origin.name}: replay={text} is not a speed. Write one such as 60x.")
+    if not origin.finite:
+        raise PlanError(f"{origin.name} is live, and only a source that ends can have replay=.")
+    return float(found[1])
 
 
 def _choose_time(origin: Origin, wanted: object) -> None:

@@ -1,0 +1,295 @@
+"""`nats://HOST:PORT/SUBJECT`: NATS JetStream, on nats-py."""
+
+import asyncio
+import logging
+import re
+import ssl
+import uuid
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import msgspec
+import nats
+from nats import errors
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js import errors as js_errors
+
+from flowgraph.connectors.address import address_of
+from flowgraph.connectors.broker import Client, Messages, Reader, Writer
+from flowgraph.connectors.options import Options
+from flowgraph.core.connector import Terms
+from flowgraph.core.errors import ConnectorError
+from flowgraph.core.threads import in_thread
+
+_log = logging.getLogger("flowgraph")
+_BUCKET = "flowgraph"
+_BATCH, _BATCH_BYTES = 4096, 16 << 20
+_PULL_SECONDS, _TIMEOUT, _FORGOTTEN_AFTER = 5, 15, 300
+
+
+class _Connection(Client):
+    """A connection with an inbox, in which messages gather until they are taken."""
+
+    outages = (
+        errors.ConnectionClosedError,
+        errors.NoRespondersError,
+        errors.StaleConnectionError,
+        js_errors.NoStreamResponseError,
+        js_errors.ServiceUnavailableError,
+    )
+
+    def __init__(self, location: str, options: Options) -> None:
+        self._address = address_of(location, options, "SUBJECT")
+        self._subject, self._new_stream = self._address.path, options.text("stream")
+        if not re.fullmatch(r"[^\s.]+(\.[^\s.]+)*", self._subject):
+            raise options.error("a subject is words without spaces, joined by dots.")
+        self._tls, self._credentials = options.flag("tls"), options.text("credentials")
+
+    async def _connect(self) -> None:
+        address, arrived, news = self._address, list[Msg](), asyncio.Event()
+        self._nats, self._arrived, self._news = nats.NATS(), arrived, news
+        self._refusal: Exception | None = None
+
+        async def on_message(message: Msg) -> None:
+            arrived.append(message)
+            news.set()
+
+        async def on_close() -> None:
+            news.set()
+
+        async def on_error(error: Exception) -> None:
+            if re.search("authorization|permissions", str(error), re.IGNORECASE):
+                self._refusal = error
+                news.set()
+
+        host = f"[{address.host}]" if ":" in address.host else address.host
+        try:
+            await self._nats.connect(
+                f"nats://{host}:{address.port or 4222}",
+                error_cb=on_error,
+                closed_cb=on_close,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                tls=await in_thread(ssl.create_default_context) if self._tls else None,
+                user=address.user if address.password else None,
+                password=address.password,
+                token=None if address.password else address.user,
+                user_credentials=self._credentials,
+            )
+        except errors.Error as error:
+            self._check_refusal()
+            raise ConnectionError(error) from None
+        self._inbox, self._js = self._nats.new_inbox(), self._nats.jetstream()
+        await self._nats.subscribe(self._inbox, cb=on_message)
+        self._stream = await self._find_stream()
+
+    async def _find_stream(self) -> str:
+        with suppress(js_errors.NotFoundError):
+            return await self._js.find_stream_name_by_subject(self._subject)
+        if not self._new_stream:
+            raise ConnectorError(
+                f"{self.link.where}: no stream stores this subject. Add stream=NAME to make one."
+            )
+        await self._js.add_stream(name=self._new_stream, subjects=[self._subject])
+        return self._new_stream
+
+    def _check_refusal(self) -> None:
+        if self._refusal:
+            raise ConnectorError(f"{self.link.where}: {self._refusal}. Check the credentials.")
+
+    async def _take(self) -> list[Msg]:
+        """What has arrived, once anything has."""
+        with anyio.fail_after(_TIMEOUT):
+            while not self._arrived:
+                self._check_refusal()
+                if self._nats.is_closed:
+                    raise ConnectionError("the connection was lost")
+                self._news.clear()
+                await self._news.wait()
+        taken = self._arrived[:]
+        self._arrived.clear()
+        return taken
+
+    async def close(self) -> None:
+        if self._nats.is_connected:
+            await self._nats.close()
+        elif transport := self._nats._transport:  # nats-py cannot close what is half open.
+            transport.close()
+
+
+class JetStreamReader(_Connection, Reader):
+    """Reads the stream as a log, through a consumer that takes no acknowledgements, and keeps its
+    place in a key-value bucket. So no limit or timer of the server's applies to the rows that the
+    flow holds, and they come again in order.
+    """
+
+    def __init__(self, location: str, options: Options) -> None:
+        super().__init__(location, options)
+        self._group = options.text("group")
+        self._from_latest = options.choice("start", ("earliest", "latest")) == "latest"
+        self.finite = options.choice("stop", ("latest",)) is not None
+        self.resumes = bool(self._group) or self._from_latest
+        self._after: int | None = None
+        self._end: int | None = None
+        self._created: str | None = None
+        self._consumer: str | None = None
+
+    def seek(self, positions: Mapping[str, int]) -> None:
+        self._after = positions.get("", self._after)
+
+    async def open(self, terms: Terms) -> None:
+        await self._connect()
+        about = await self._js.stream_info(self._stream)
+        if about.config.retention != api.RetentionPolicy.LIMITS:
+            raise ConnectorError(
+                f"{self.link.where}: the stream {self._stream} drops messages once they are read, "
+                "so a flow could lose them. Read a stream whose retention is limits."
+            )
+        last, self._created = about.state.last_seq, str(about.created)
+        kept = await self._kept_place() if self._group else None
+        if self._after is None:
+            self._after = (last if self._from_latest else 0) if kept is None else kept
+        if self._after > last:
+            raise ConnectorError(
+                f"{self.link.where}: the flow is at message {self._after}, but the stream ends at "
+                f"{last}. It has lost messages, or was made anew. Start again, in a new group."
+            )
+        if kept is None and self._end is None and self._from_latest:
+            await self.acknowledge(
+                "", self._after, ()
+            )  # Or the next run would skip what came since.
+        if 0 < self._after < about.state.first_seq - 1:
+            _log.warning(
+                "%s has dropped messages %d to %d, which the flow had not read.",
+                *(self.link.where, self._after + 1, about.state.first_seq - 1),
+            )
+        self._end = last if self._end is None else self._end
+        consumer = await self._js.add_consumer(
+            self._stream,
+            filter_subject=self._subject,
+            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._after + 1,
+            ack_policy=api.AckPolicy.NONE,
+            inactive_threshold=_FORGOTTEN_AFTER,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        self._consumer, self._backlog = consumer.name, bool(consumer.num_pending)
+
+    async def _kept_place(self) -> int | None:
+        try:
+            self._bucket = await self._js.key_value(_BUCKET)
+        except js_errors.BucketNotFoundError:
+            self._bucket = await self._js.create_key_value(bucket=_BUCKET)
+        parts = (self._stream, str(self._group), self._subject)
+        self._key = ".".join(re.sub(r"[^\w-]", _escaped, each, flags=re.ASCII) for each in parts)
+        with suppress(js_errors.KeyNotFoundError):
+            kept = msgspec.json.decode((await self._bucket.get(self._key)).value or b"")
+            if kept["created"] == self._created:  # Else it is of an earlier stream of this name.
+                return int(kept["sequence"])
+        return None
+
+    async def read(self) -> AsyncGenerator[Messages, None]:
+        yield Messages("", backlog=self._backlog)
+        delivered = owed = 0
+        while self._backlog or not self.finite:
+            owed = owed or await self._pull()
+            taken = await self._take()
+            if not taken[-1].reply:  # A status, which ends the request.
+                _check_status(taken.pop())
+                owed = len(taken)
+            owed, delivered = owed - len(taken), delivered + len(taken)
+            if not taken:
+                self._backlog = False
+                yield Messages("")
+                continue
+            newest = taken[-1].metadata
+            if newest.sequence.consumer != delivered:
+                raise ConnectionError("messages went missing on their way")
+            owed, self._backlog = owed or await self._pull(), bool(newest.num_pending)
+            yield self._messages(taken)
+
+    async def _pull(self) -> int:
+        """nats-py's own `fetch` may wait to fill a batch."""
+        size = max(_BATCH_BYTES, 2 * self._nats.max_payload)
+        request = {"batch": _BATCH, "max_bytes": size, "expires": _PULL_SECONDS * 10**9}
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        await self._nats.publish(subject, msgspec.json.encode(request), self._inbox)
+        return _BATCH
+
+    def _messages(self, taken: list[Msg]) -> Messages:
+        first, last = (taken[place].metadata.sequence.stream for place in (0, -1))
+        positions: Sequence[int] = range(first, last + 1)
+        if len(positions) != len(taken):
+            positions = [each.metadata.sequence.stream for each in taken]
+        if self.finite and self._end is not None and last >= self._end:
+            positions = [each for each in positions if each <= self._end]
+            taken, self._backlog = taken[: len(positions)], False
+        return Messages(
+            "",
+            positions,
+            [each.data for each in taken],
+            self._backlog,
+            keys=(each.subject for each in taken),
+            headers=((each.headers or {}).items() for each in taken),
+            timestamps=(int(each.metadata.timestamp.timestamp() * 1000) for each in taken),
+        )
+
+    async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
+        if self._group:
+            place = {"sequence": position, "created": self._created}
+            await self._bucket.put(self._key, msgspec.json.encode(place))
+
+    async def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        with anyio.move_on_after(0.3), suppress(errors.Error):
+            if consumer and self._nats.is_connected:
+                await self._js.delete_consumer(self._stream, consumer)
+        await super().close()
+
+
+class JetStreamWriter(_Connection, Writer):
+    """Each message has an ID, by which the server drops one that is sent again."""
+
+    most_at_once = 256
+
+    def __init__(self, location: str, options: Options) -> None:
+        super().__init__(location, options)
+        if {"*", ">"} & set(self._subject.split(".")):
+            raise options.error("a subject with wildcards cannot be written to.")
+        self._run, self._stored = uuid.uuid4().hex, 0
+
+    async def open(self) -> None:
+        await self._connect()
+
+    async def write(
+        self, payloads: Sequence[bytes | None], keys: Sequence[bytes | None] | None
+    ) -> None:
+        for number, payload in enumerate(payloads, self._stored):
+            headers = {"Nats-Msg-Id": f"{self._run}-{number}"}
+            await self._nats.publish(self._subject, payload or b"", self._inbox, headers)
+        owed = len(payloads)
+        while owed:
+            for answer in await self._take():
+                _check_status(answer)
+                if error := msgspec.json.decode(answer.data).get("error"):
+                    raise js_errors.APIError.from_error(error)
+                owed -= 1
+        self._stored += len(payloads)
+
+
+def _check_status(message: Msg) -> None:
+    headers = message.headers or {}
+    status, why = headers.get(api.Header.STATUS), headers.get(api.Header.DESCRIPTION, "no stream")
+    if status not in (None, api.StatusCode.REQUEST_TIMEOUT) and not re.search(
+        "MaxBytes|Completed", why
+    ):
+        raise ConnectionError(f"JetStream answered {status}: {why}")
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return "=" + found[0].encode().hex()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +17,10 @@ from flowgraph.core.state.pile import Pile
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.types import BOOLEAN
 from flowgraph.spatial.column import Geometries
+from flowgraph.spatial.joining import JoinSpec
 from flowgraph.spatial.nearby import Metres, Nearby
 from flowgraph.spatial.roster import ShapeReader
-
-if TYPE_CHECKING:
-    from flowgraph.spatial.joining import JoinSpec
+from flowgraph.spatial.snapshot import Snapshot
 
 _SEARCHED_ROWS = 2048
 
@@ -29,6 +28,7 @@ _SEARCHED_ROWS = 2048
 class _Table(NamedTuple):
     """The indexed side at one step."""
 
+    snapshot: Snapshot
     rows: Batch
     nearby: Nearby
     reach: Metres
@@ -42,7 +42,7 @@ class SpatialJoin(Operator):
     revise what was emitted, every row.
     """
 
-    def __init__(self, spec: "JoinSpec") -> None:
+    def __init__(self, spec: JoinSpec) -> None:
         self._spec, self._roster = spec, spec.regions.roster()
         self._waiting, self._seen = Pile(), KeyTable(spec.rows.types)
         self._counts = self._seen.column(np.int64)
@@ -62,7 +62,7 @@ class SpatialJoin(Operator):
         if port != 1 - self._spec.side:
             yield from self._roster.take(batch)
         elif self._is_ready:
-            yield from self._join(batch, self._table)
+            yield from self._meet(batch)
         else:
             self._waiting.add(batch, np.zeros(batch.size, np.int64))
 
@@ -77,29 +77,28 @@ class SpatialJoin(Operator):
         self._is_ready |= ended
         for rows, _ in self._waiting.release(END):
             for piece in rows.pieces():
-                if spec.revises and not ended:
-                    self._remember(piece)
-                yield from self._join(piece, self._table)
+                yield from self._meet(piece)
 
     def _read_table(self) -> _Table:
-        spec, rows = self._spec, self._roster.rows
+        spec, snapshot, rows = self._spec, self._roster.snapshot, self._roster.rows
         for condition in spec.conditions:
             rows = rows.weighted(rows.counts() * arrays.truth(condition.evaluate(rows)))
         rows = compute(spec.columns, rows)[1].weighted(rows.counts())
         reach = _metres(spec.table_reach, rows)
-        return _Table(rows, Nearby(self._roster.snapshot, spec.predicate), reach)
+        return _Table(snapshot, rows, Nearby(snapshot, spec.predicate), reach)
 
-    def _remember(self, batch: Batch) -> None:
-        slots = self._seen.intern(batch)
-        np.add.at(self._counts.values, slots, batch.counts())
-        self._seen.free(np.unique(slots[self._counts.values[slots] == 0]))
+    def _meet(self, batch: Batch) -> Output:
+        if self._spec.revises:
+            slots = self._seen.intern(batch)
+            np.add.at(self._counts.values, slots, batch.counts())
+            self._seen.free(np.unique(slots[self._counts.values[slots] == 0]))
+        return self._join(batch, self._table)
 
     def _revise(self, old: _Table) -> Output:
-        """Join again the rows that meet a member that has come or gone."""
+        """Join again the rows that meet a member that has changed."""
         if not len(slots := self._seen.slots()):
             return
-        before, after = old.rows.counts(), self._table.rows.counts()
-        changed = np.pad(before, (0, len(after) - len(before))) != after
+        changed = self._table.snapshot.revisions > old.snapshot.version
         for piece in self._seen.keys(slots).weighted(self._counts.values[slots]).pieces():
             piece, hit = self._readable(piece)[0], []
             for table in (old, self._table):

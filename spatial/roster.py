@@ -93,9 +93,9 @@ class ShapeReader:
     """`expr` fails on the rows that have no valid geometry, and keeps the shapes it last read."""
 
     def __init__(self, geometry: Expr) -> None:
-        self.expr = Call("read", (geometry,), BYTES, self._read, True, "{}")
+        self.expr = Call("read", (geometry,), BYTES, self.read, True, "{}")
 
-    def _read(self, column: pa.Array) -> pa.Array:
+    def read(self, column: pa.Array) -> pa.Array:
         self.geometries, self.places = Geometries.read_valid(column)
         return column
 

@@ -96,6 +96,10 @@ class Combining(Chain):
         """Each region's inflow, outflow, touches and net inflow, overall or per window."""
         return self._against("flows", regions, key=key, size=size, timezone=timezone, **options)
 
+    def passes(self, regions: "Table | str", route: str | None = None) -> "Table":
+        """The regions that each row's whole route goes through, in order."""
+        return self._against("passes", regions, route=route)
+
     def _against(self, function: str, regions: "Table | str", **given: Any) -> "Table":
         lengths = lengths_of(**{name: given.get(name) for name in ("max_gap", "dwell", "size")})
         for name in (name for name in given if not name.isidentifier()):

@@ -12,6 +12,7 @@ from flowgraph.plan.node import Node
 from flowgraph.spatial.crossings import KEY, TIME, CrossingsSpec
 from flowgraph.spatial.joining import JoinSpec
 from flowgraph.spatial.names import distinct_fields
+from flowgraph.spatial.passing import PassesSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,30 @@ class Crossings(Node):
 
     def edge(self, port: int) -> str:
         return "regions" if port else f"key {self.schema.names[KEY]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Passes(Node):
+    """It reads the routes and, if they are no GeoSet, the regions."""
+
+    spec: PassesSpec
+    kind = "passes"
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.spec.schema
+
+    @cached_property
+    def grows(self) -> bool:
+        return True
+
+    @property
+    def clocks(self) -> tuple[Node, ...]:
+        return self.inputs[:1]
+
+    @property
+    def detail(self) -> str:
+        return f"{self.spec.route} through {self.spec.regions.describe()}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,23 +14,26 @@ from flowgraph.functions import call, cast
 from flowgraph.plan.lowering import events
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.rowwise import Project, Scan, Upsert, filtered
-from flowgraph.plan.spatial import Crossings, Visits
+from flowgraph.plan.spatial import Crossings, Passes, Visits
 from flowgraph.spatial.crossings import REGION, CrossingsSpec, plan_crossings
+from flowgraph.spatial.passing import PassesSpec
 from flowgraph.spatial.regions import Regions
 from flowgraph.spatial.source import GeoSource
 from flowgraph.sql import windows
 from flowgraph.sql.relation import Relation, column_of, event_time
 from flowgraph.sql.scope import Scope
 
-FUNCTIONS = ("crossings", "visits", "occupancy", "flows")
+FUNCTIONS = ("crossings", "visits", "occupancy", "flows", "passes")
 _OPTIONS = ("key", "region", "lon", "lat", "crs", "max_speed", "dwell", "max_gap")
 _GEOMETRY = ("geometry", "geom", "the_geom", "wkb_geometry", "shape", "wkt", "wkb", "geojson")
+_ROUTE = ("route", "path", "track", "line", *_GEOMETRY)
 
 Arguments = dict[str, exp.Expr]
 
 
 def bind(node: exp.Anonymous, scope: Scope, table: Callable[[exp.Expr], Relation]) -> Relation:
-    name = node.name.lower()
+    if (name := node.name.lower()) == "passes":
+        return _passes(node, scope, table)
     named = ("size", "timezone", *_OPTIONS) if name == "flows" else _OPTIONS
     given = windows.arguments(node, ("pings", "regions", "key"), named, scope)
     if "regions" not in given:
@@ -39,9 +42,7 @@ def bind(node: exp.Anonymous, scope: Scope, table: Callable[[exp.Expr], Relation
     region = given.pop("region", None)
     cut = {each: given.pop(each) for each in ("size", "timezone") if each in given}
     spec = replace(_spec(pings, _regions(regions), given, scope), measured=name == "visits")
-    made: Node = Crossings(
-        (pings.node,) if spec.regions.source else (pings.node, regions.node), spec
-    )
+    made: Node = Crossings(_inputs(pings, regions), spec)
     if region is not None:
         made = filtered(made, [_is_region(made, scope.constant(region, "region"))])
     attributes = len(spec.regions.shown) - 1
@@ -54,6 +55,27 @@ def bind(node: exp.Anonymous, scope: Scope, table: Callable[[exp.Expr], Relation
         assert window is None or isinstance(window, Tumbling)
         made = events.flows(made, attributes, window)
     return Relation(name, made)
+
+
+def _passes(node: exp.Anonymous, scope: Scope, table: Callable[[exp.Expr], Relation]) -> Relation:
+    given = windows.arguments(node, ("routes", "regions", "route"), ("route",), scope)
+    if "regions" not in given:
+        raise PlanError("Write passes(routes, regions, route => column).")
+    routes, regions = table(given["routes"]), table(given["regions"])
+    name, rows = routes.name or "The first table", routes.node
+    if not rows.grows:
+        raise PlanError(f"The rows of {name} can change. Join it on ST_Intersects instead.")
+    if "route" not in given:
+        route = _geometry(name, rows, _ROUTE)
+    elif (route := rows.columns[column_of(routes, given["route"])]).type not in (BYTES, TEXT):
+        raise PlanError(f"{route} is no geometry. Name a column of WKT, WKB or GeoJSON.")
+    spec = PassesSpec(rows.schema, route, _regions(regions))
+    return Relation("passes", Passes(_inputs(routes, regions), spec))
+
+
+def _inputs(moving: Relation, regions: Relation) -> tuple[Node, ...]:
+    """A GeoSet is at hand, and need not be read."""
+    return (moving.node,) if _regions(regions).source else (moving.node, regions.node)
 
 
 def _spec(pings: Relation, regions: Regions, given: Arguments, scope: Scope) -> CrossingsSpec:

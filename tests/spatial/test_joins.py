@@ -99,6 +99,31 @@ async def test_a_plain_join_of_two_changing_tables_is_revised():
             assert_same(view, [(n, id_) for n in inside for id_ in inside[n] or [None]])
 
 
+async def test_a_keyed_table_follows_a_set_that_changes():
+    flow, towns = fg.Flow(), fg.GeoSet({"A": box(0, 0, 1, 1)})
+    trucks = flow.input("trucks", {"n": int, "lon": float, "lat": float}, primary_key="n")
+    flow.source("towns", towns)
+    view = flow.sql(f"SELECT p.n, t.id FROM trucks p JOIN towns t ON {CONDITIONS[0]}")
+    async with flow:
+        await trucks.send_many([(1, 0.5, 0.5), (2, 1.5, 0.5), (3, 0.5, 0.6)])
+        towns.replace("A", box(1, 0, 2, 1))
+        await trucks.delete(1)
+    assert_same(view, [(2, "A")])
+
+
+async def test_whole_routes_pass_regions_in_order():
+    line = shapely.LineString([(2.5, 0), (0.5, 0)])
+    forms = [line.wkt, None, "LINE", box(0, 0, 1, 1).wkt, shapely.to_geojson(line)]
+    flow = fg.Flow()
+    trips = flow.source("trips", pa.table({"n": range(5), "route": forms}))
+    towns = flow.source("towns", fg.GeoSet({"A": box(0, -1, 1, 1), "B": box(1, -1, 2, 1)}))
+    view = trips.passes(towns).view("v")
+    await flow.run()
+    found = [(r["n"], r["step"], r["region_id"], round(r["distance"])) for r in view.to_dicts()]
+    assert found == [(n, *each) for n in (0, 4) for each in [(1, "B", 111_195), (2, "A", 55_598)]]
+    assert len(flow.errors.to_dicts()) == 2
+
+
 async def test_a_stream_sees_a_set_as_it_stands_and_its_windows_close():
     flow, towns = fg.Flow(), fg.GeoSet({"A": box(0, 0, 1, 1)})
     pings = flow.input("pings", {"ts": type(at(0)), "lon": float, "lat": float})

@@ -36,7 +36,9 @@ def spatial_join(
         side = max(tables, key=lambda each: _fitness(inputs[each], shapes[each]))
         table, rest = inputs[side], [each for each in conditions if each != condition]
         regions, columns, chosen = _as_set(table, shapes[side]) or _as_rows(table, shapes[side])
-        looks_up = match.table == side or table.finite
+        # A GeoSet may change, and a row must be retracted with the partners that it has.
+        is_safe = inputs[1 - side].grows or not regions.source
+        looks_up = is_safe and (match.table == side or table.finite)
         assert predicate
         spec = JoinSpec(
             kind=match.kind,

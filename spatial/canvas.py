@@ -97,7 +97,9 @@ class Canvas:
         size = np.clip(60 / np.sqrt(len(dots) + 1), 1.5, 7)
         dot: dict[str, Any] = {"marker": "o", "ls": "", "color": colour, "mec": "white"}
         x, y = shapely.get_coordinates(shapely.centroid(dots)).T
-        self._axes.add_artist(Line2D(x, y, ms=size, mew=size / 10, **dot, **layer))
+        self._axes.add_artist(
+            Line2D(x, y, ms=size, mew=size / 10, **dot, zorder=4 if label else 1.5)
+        )
         if label and len(areas):
             self._legend.append(Patch(label=label, **style))
         elif label:
@@ -182,7 +184,7 @@ def _widest_gap(parts: Shapes) -> float:
 
 
 def _degrees(value: float, signs: str) -> str:
-    value = round((value + 180) % 360 - 180, 7)
+    value = round((float(value) + 180) % 360 - 180, 7)
     return f"{abs(value):.10g}°{signs[value < 0] if value % 180 else ''}"
 
 

@@ -40,7 +40,7 @@ def cover(shape: shapely.Geometry | None) -> Cover:
         cells, outlines = np.array(cells)[meets].tolist(), outlines[meets]
         if resolution == _FINEST or 4 * len(cells) > _ABOUT:
             area = flat if flat.area else None
-            return Cover(cells, outlines, shapely.contains_properly(area, outlines))
+            return Cover(cells, outlines, shapely.covers(area, outlines))
         resolution += 1
         children = (child for cell in cells for child in h3.cell_to_children(cell))
         cells = sorted({each for child in children for each in h3.grid_disk(child, 1)})

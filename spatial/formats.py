@@ -157,6 +157,8 @@ def _read_with_gdal(path: Path, layer: str | None) -> Features:
     if layer is not None and layer not in layers:
         raise PlanError(f"{path}: it has no layer {layer}. {suggest(layer, layers)}")
     about, table = pyogrio.read_arrow(origin, layer=layer or layers[0])
+    if is_topojson(path) and table["id"].null_count == len(table):  # GDAL always gives one.
+        table = table.drop_columns(["id"])
     name = about["geometry_name"] or "wkb_geometry"
     return Features(table.drop_columns([name]), from_wkb(table[name]), about["crs"])
 

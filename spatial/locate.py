@@ -1,5 +1,7 @@
 """The regions that hold given points."""
 
+from typing import Any
+
 import numpy as np
 
 from flowgraph.core.arrays import Indices
@@ -12,15 +14,21 @@ from flowgraph.spatial.patches import known_cover, look_ahead
 from flowgraph.spatial.tiles import BORDER, NO_MORE, Index, find
 
 
+def _direct(compiled: Any) -> Any:
+    """A kernel without Numba's check of the arguments' types, which costs more than a look-up."""
+    return compiled.get_overload(compiled.signatures[0])
+
+
 class Locator:
     def __init__(self, index: CellIndex) -> None:
         self._layout, self._depth = index.layout, index.depth
+        self._one, self._many = _direct(_locate_one), _direct(_locate)
 
     def one(self, x: float, y: float, border: bool) -> list[int]:
         if not is_on_earth(x, y):
             raise SchemaError(why_off_earth(x, y))
         found = np.empty(self._depth, np.int64)
-        count = _locate_one(self._layout, x, y, found)
+        count = self._one(self._layout, x, y, found)
         return [each >> 2 for each in found[:count].tolist() if border or not each & BORDER]
 
     def many(self, xs: Degrees, ys: Degrees, border: bool) -> Indices:
@@ -28,7 +36,7 @@ class Locator:
         found, parts, done = np.empty(self._depth, np.int64), list[Indices](), 0
         while done < len(xs) or not parts:
             pairs = np.empty((2, len(xs) + self._depth), np.int64)
-            done, size = _locate(self._layout, xs, ys, done, border, found, pairs)
+            done, size = self._many(self._layout, xs, ys, done, border, found, pairs)
             parts.append(pairs[:, :size])
             if done < len(xs) and not is_on_earth(xs[done], ys[done]):
                 raise SchemaError(f"point {done}: {why_off_earth(xs[done], ys[done])}")

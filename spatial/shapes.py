@@ -89,10 +89,11 @@ def laid_flat(shape: shapely.Geometry) -> shapely.Geometry:
     """As a map from -180 to 180 shows it: with long steps the short way, cut at the map's sides."""
     if not reaches_antimeridian(np.array([shape]))[0]:
         return shape
+    if isinstance(shape, shapely.Polygon | shapely.MultiPolygon):
+        on_map = shapely.intersection(_outline(shape, True), shapely.box(-180, -91, 180, 91))
+        return shapely.MultiPolygon(_polygons(on_map))
     if hasattr(shape, "geoms"):
         return shapely.GeometryCollection([laid_flat(part) for part in shape.geoms])
-    if isinstance(shape, shapely.Polygon):
-        return shapely.intersection(_outline(shape, True), shapely.box(-180, -91, 180, 91))
     x, y = shapely.get_coordinates(shape).T
     if isinstance(shape, shapely.Point):
         return shapely.Point((x[0] + 180) % 360 - 180, y[0])

@@ -54,9 +54,9 @@ def show(
 
     canvas = Canvas(focus if len(focus) else now.geometries)
     canvas.draw(now.geometries, Ink("#edf0ea", "#8a958d", 0.6, curve="#5b7c99"))
+    canvas.draw(now.geometries[chosen], Ink("#fbe0b0", "#a34e00", 1.6))
     related = f"related members ({len(marked):,})"
     canvas.draw(now.geometries[marked], Ink("#fbe0b0", "#c77c11", 1.0), related)
-    canvas.draw(now.geometries[chosen], Ink("#fbe0b0", "#a34e00", 1.6))
     for which, ink, name in (
         (cells.inside, Ink("#2a9d6f38", "#2a9d6f", 0.5), "cells inside"),
         (~cells.inside, Ink("#3b74c424", "#3b74c4", 0.5), "cells that it meets in part"),

@@ -29,6 +29,7 @@ FORMAT = 1
 INDEX_FORMAT = 1
 """Raise it when the index's layout changes. Older files then still open, and are indexed anew."""
 
+_NO_MORE, _ROOT_SHIFT = 2**32 - 1, 28
 _NUMBERS = ("depth", "size", "patch_shift", "patched")
 _ARRAYS = {"frame": "i8", "grid": "u4", "tiles": "u4", "patches": "i8", "covers": "u4"}
 _ARRAYS |= {"starts": "u4", "edges": "u4", "points": "f8", "owners": "u4", "cells": "i8"}
@@ -91,6 +92,8 @@ def load(path: Path) -> Snapshot:
                 return Snapshot(members)
             numbers = {name: int(manifest["index"][name]) for name in _NUMBERS}
             arrays = {name: _array(archive, name) for name in _ARRAYS}
+            if not (numbers["size"] <= len(members.ids) and _is_sound(**arrays, **numbers)):
+                raise ValueError("the parts of its index do not fit together")
     except PlanError:
         raise
     except (*_DAMAGE, *_NONSENSE) as error:
@@ -117,6 +120,38 @@ def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
         if file.read(1):  # Only at its end is an entry's checksum compared.
             raise ValueError(f"{name} is too long")
     return array.astype(_ARRAYS[name], order="C", casting="equiv", copy=False)
+
+
+def _is_sound(depth: int, size: int, patch_shift: int, **parts: Any) -> bool:
+    """Kernels check no bounds, so this does. A checksum is no guard against an edited file."""
+    frame, grid, tiles, patches, covers, starts, edges, points, owners, cells, begins = (
+        parts[name] for name in _ARRAYS
+    )
+    children, cell, cover, shift = np.ascontiguousarray(tiles.T)
+    parents, ends = children.nonzero()[0], (covers == _NO_MORE).nonzero()[0]
+    sizes, lists = np.diff(starts.astype(np.int64)), np.ascontiguousarray(patches[:, 3])
+    return bool(
+        [each.ndim for each in (grid, tiles, patches, points)] == [2] * 4
+        and all(each.ndim == 1 for each in (covers, starts, edges, owners, cells, begins))
+        and (frame.shape, patches.shape[1], points.shape[1]) == ((3,), 4, 2)
+        and len(points) == len(owners) == len(begins)
+        and 3 <= patch_shift <= frame[0] <= shift[0] == _ROOT_SHIFT == shift.max()
+        and shift[grid.ravel()].min() >= frame[0]
+        and grid.max() < len(patches) <= len(tiles)
+        and all(
+            (shift[children[parents] + np.int64(n)] + 1 == shift[parents]).all() for n in range(4)
+        )
+        and cell.max() < len(cells) == len(sizes)
+        and (sizes.min(), starts[-1]) == (0, len(edges))
+        and max(cover.max(), lists.view(np.uint32).max()) < len(covers)
+        and (ends[0], ends[-1]) == (0, len(covers) - 1)
+        and np.diff(ends).max(initial=0) + sizes.max() == depth
+        and (np.delete(covers, ends) < size).all()
+        and (owners < size).all()
+        and (edges < len(points) - 1).all()
+        and not begins[-1:].any()
+        and (abs(points) < 1024).all()
+    )
 
 
 def _index(arrays: dict[str, NDArray[Any]], numbers: dict[str, int]) -> "CellIndex":

@@ -1,8 +1,6 @@
 """The `file` transport: paths, globs, folders, compression, and standard input and output."""
 
-import glob
-import os
-import select
+import logging
 import sys
 import threading
 from collections import deque
@@ -11,81 +9,33 @@ from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import anyio
 import pyarrow as pa
 
-from flowgraph.connectors.formats import EXTENSIONS, FORMATS, Encoder, Part, load
+from flowgraph.connectors.follow import Follower, listing
+from flowgraph.connectors.formats import FORMATS, Encoder, Part, load
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import PATIENCE
+from flowgraph.connectors.paths import (
+    File,
+    common_format,
+    compression_of,
+    extension_of,
+    find_parts,
+    format_of,
+    matching,
+    path_of,
+    unknown_format,
+)
 from flowgraph.connectors.registry import Connector
+from flowgraph.connectors.tail import Tail
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk, Sink, Source, Terms
-from flowgraph.core.errors import ConnectorError, FlowgraphError, PlanError, suggest
+from flowgraph.core.errors import ConnectorError, FlowgraphError, PlanError
 from flowgraph.core.threads import in_thread
 
-_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
-_PIPE_SAMPLE = 4 << 20
-_QUIET = 0.2
-
-
-class File(Part):
-    def __init__(self, path: Path) -> None:
-        self.name, self.size, self._path = str(path), path.stat().st_size, path
-        self.is_empty = not self.size
-
-    def open(self) -> pa.NativeFile:
-        return pa.OSFile(os.fsencode(self._path))
-
-    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
-        compression = _COMPRESSIONS.get(self._path.suffix.lower())
-        with self.open() as raw:
-            stream = pa.CompressedInputStream(raw, compression) if compression else raw
-            while data := stream.read(size):
-                yield data, min(1, raw.tell() / max(self.size, 1))
-
-
-class Pipe(Part):
-    """Can be read only once, so what a look at its start has taken is kept for `read`."""
-
-    def __init__(self, name: str, descriptor: int) -> None:
-        self.name, self._descriptor, self._head, self._ended = name, descriptor, bytearray(), False
-
-    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
-        if sample:
-            if not self._head:
-                self._take_sample()
-            whole = len(self._head) if self._ended else self._head.rfind(b"\n") + 1
-            yield bytes(self._head[: whole or None]), None
-            return
-        yield bytes(self._head), None
-        while not self._ended:
-            yield self._waiting(size), None
-
-    def _take_sample(self) -> None:
-        for _ in range(5):  # A steady trickle must not keep the flow from starting.
-            data = self._waiting(_PIPE_SAMPLE, _QUIET)
-            self._head += data
-            if self._ended or len(self._head) >= _PIPE_SAMPLE:
-                return
-        while not self._ended and len(self._head) < _PIPE_SAMPLE and self._lacks_a_row():
-            self._head += self._waiting(_PIPE_SAMPLE)
-
-    def _lacks_a_row(self) -> bool:
-        return self._head.count(b"\n") < (1 if self._head.lstrip().startswith(b"{") else 2)
-
-    def _waiting(self, size: int, pause: float = 0) -> bytes:
-        """What has come, until a pause. It returns in any case, so that its thread can stop."""
-        data, wait = bytearray(), _QUIET
-        for _ in range(256):
-            if sys.platform != "win32" and not select.select([self._descriptor], [], [], wait)[0]:
-                break
-            data += (more := os.read(self._descriptor, size - len(data)))
-            self._ended, wait = not more, pause / 256
-            if self._ended or len(data) >= size or sys.platform == "win32":
-                break
-        return bytes(data)
+_log = logging.getLogger("flowgraph")
 
 
 class FileSource(Source):
@@ -94,8 +44,8 @@ class FileSource(Source):
     def __init__(self, location: str, spec: Any, options: Options) -> None:
         format_ = options.choice("format", FORMATS)
         with _explained(PlanError, location, "read"):
-            self._parts = _find(location, format_)
-            name = format_ or _common_format(self._parts)
+            self._parts = find_parts(location, format_)
+            name = format_ or common_format(self._parts)
             self._decoder = load(name).decoder(spec, options)
             options.check()
             self.schema = self._decoder.inspect(self._parts)
@@ -117,20 +67,76 @@ class FileSource(Source):
             done += part.size
 
 
+class FollowedSource(Source):
+    """Files of one format, read as they grow and as they appear."""
+
+    finite = False
+
+    def __init__(self, location: str, spec: Any, options: Options) -> None:
+        self._path, self._format = path_of(location), options.choice("format", FORMATS)
+        self._skipped: set[Path] = set()
+        with _explained(PlanError, location, "read"):
+            # A glob or a folder may be empty as yet.
+            may_fill = self._path.is_dir() or (_is_glob(location) and self._path.parent.is_dir())
+            is_empty = may_fill and not matching(self._path, self._format)
+            parts = [] if is_empty else find_parts(location, self._format)
+            self._format = self._format or (
+                common_format(parts) if parts else format_of(self._path.name)
+            )
+            if self._format is None:
+                raise options.error("it has no files yet to tell the format by. Add ?format=.")
+            self._decoder = load(self._format).decoder(spec, options)
+            options.check()
+            if not self._decoder.can_follow or not all(map(_can_grow, parts)):
+                raise options.error("follow=true is for uncompressed files of CSV or JSON lines.")
+            tails = [Tail(*each) for each in listing(self._files()).values()]
+            self.schema = self._decoder.inspect(tails)
+        self.notes = self._decoder.notes
+
+    async def open(self, terms: Terms) -> None:
+        self._decoder.open(terms)
+
+    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        with _explained(ConnectorError, str(self._path), "read"):
+            follower = Follower(self._files, self._decoder, self.schema)
+            async with aclosing(follower.read(time)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    def _files(self) -> list[Path]:
+        paths = matching(self._path, self._format)
+        for path in filter(compression_of, set(paths) - self._skipped):
+            _log.warning("%s is compressed, and so is not followed.", path)
+            self._skipped.add(path)
+        return [path for path in paths if path not in self._skipped]
+
+
+def _is_glob(location: str) -> bool:
+    return any(mark in location for mark in "*?[")
+
+
+def _can_grow(part: Part) -> bool:
+    return isinstance(part, File) and not compression_of(Path(part.name))
+
+
+def _source(location: str, spec: Any, options: Options) -> Source:
+    return (FollowedSource if options.flag("follow") else FileSource)(location, spec, options)
+
+
 class FileSink(Sink):
     """Rows gather until the step ends, and a thread then encodes and writes them."""
 
     def __init__(self, location: str, options: Options) -> None:
-        self._path = None if location == "-" else _path(location)
+        self._path = None if location == "-" else path_of(location)
         self._name = str(self._path or "standard output")
         name = options.choice("format", FORMATS) or (
-            _format_of(self._name) if self._path else "jsonl"
+            format_of(self._name) if self._path else "jsonl"
         )
         if name is None:
-            raise _unknown_format(self._name)
+            raise unknown_format(self._name)
         if self._path and self._path.is_dir():
             raise options.error("this is a folder. Name a file within it.")
-        self._encoder: Encoder = load(name).encoder(options, _extension(self._name))
+        self._encoder: Encoder = load(name).encoder(options, extension_of(self._name))
         self.delivers_on_flush = self._encoder.readable_early
         self._pending: deque[pa.RecordBatch] = deque()
         self._rows = 0
@@ -173,7 +179,7 @@ class FileSink(Sink):
         else:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             stream = self._path.open("wb")
-            if compression := _COMPRESSIONS.get(self._path.suffix.lower()):
+            if compression := compression_of(self._path):
                 stream = pa.CompressedOutputStream(stream, compression)
         self._encoder.open(stream, self._schema)
         self._stream = stream
@@ -203,79 +209,26 @@ def _explained(kind: type[FlowgraphError], name: str, verb: str) -> Iterator[Non
         raise kind(f"{name} cannot be {verb}: {error}") from error
 
 
-def _path(location: str) -> Path:
-    if location[:7].lower() == "file://":
-        location = unquote(location[7:])
-        location = location[1:] if location[2:3] == ":" else location  # file:///C:/data
-    return Path(location).expanduser()
-
-
-def _find(location: str, format_: str | None) -> list[Part]:
-    if location == "-":
-        return [Pipe("stdin", sys.stdin.fileno())]
-    path = _path(location)
-    if path.is_file():
-        return [File(path)]
-    if path.is_fifo() or path.is_char_device():
-        return [Pipe(str(path), os.open(path, os.O_RDONLY))]
-    matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    paths = {
-        file for each in matches for file in (_within(each, format_) if each.is_dir() else [each])
-    }
-    if paths:
-        return [File(each) for each in sorted(paths)]
-    if path.is_dir():
-        raise PlanError(f"{location}: the folder holds no {format_ or 'data'} files.")
-    if not path.parent.is_dir():
-        raise PlanError(f"{location}: no such file, nor such a folder, seen from {Path.cwd()}.")
-    nearby = sorted(each.name for each in path.parent.iterdir() if _format_of(each.name))
-    raise PlanError(
-        f"{location}: no such file. {suggest(path.name, nearby) if nearby else ''}".strip()
-    )
-
-
-def _within(folder: Path, format_: str | None) -> Iterator[Path]:
-    """A folder's data files. Hidden ones, and the likes of _SUCCESS, are not data."""
-    for path in folder.rglob("*"):
-        hidden = any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
-        found = _format_of(path.name)
-        if found and format_ in (None, found) and not hidden and path.is_file():
-            yield path
-
-
-def _extension(name: str) -> str:
-    path = Path(name.lower())
-    return (path.with_suffix("") if path.suffix in _COMPRESSIONS else path).suffix
-
-
-def _format_of(name: str) -> str | None:
-    return EXTENSIONS.get(_extension(name))
-
-
-def _common_format(parts: list[Part]) -> str:
-    examples = {}
-    for part in parts:
-        found = _format_of(part.name)
-        if not found and isinstance(part, Pipe):
-            [(head, _)] = part.blocks(_PIPE_SAMPLE, sample=True)
-            found = "jsonl" if head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[" else "csv"
-        if not found:
-            raise _unknown_format(part.name)
-        examples[found] = part.name
-    if len(examples) > 1:
-        raise PlanError(
-            f"{' and '.join(examples.values())} are in different formats. "
-            "Narrow the source with a glob, such as *.csv."
-        )
-    return next(iter(examples))
-
-
-def _unknown_format(name: str) -> PlanError:
-    hint = suggest(_extension(name), EXTENSIONS)
-    return PlanError(
-        f"{name}: the name does not tell the format. {hint if hint.startswith('Did') else ''} "
-        f"Add ?format= with one of {', '.join(FORMATS)}.".replace("  ", " ")
-    )
-
-
-connector = Connector(source=FileSource, sink=FileSink)
+_FORMAT = f"{', '.join(FORMATS)}; where the name does not tell"
+connector = Connector(
+    _source,
+    FileSink,
+    summary="a path, a glob, a folder, or - for standard input and output",
+    source_options={
+        "format": _FORMAT,
+        "follow": "true, to go on reading as files grow and appear",
+        "timezone": "the zone of times that have none (UTC)",
+        "encoding": "of CSV or JSON (UTF-8)",
+        "date_order": "dmy or mdy, for dates such as 03/04/2024",
+        "strays": "text or reject, for a few values of another type in a column",
+        "decimal": "the decimal mark of CSV: . or ,",
+        "delimiter": "of CSV: one character, or tab",
+        "header": "false, if a CSV file has none",
+        "skip": "the number of lines above a CSV header",
+    },
+    sink_options={
+        "format": _FORMAT.replace(" debezium,", ""),
+        "delimiter": "of CSV: one character, or tab",
+        "formulas": "keep, to write CSV text that a spreadsheet would run as it is",
+    },
+)

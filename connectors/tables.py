@@ -13,6 +13,7 @@ from flowgraph.connectors.pacing import Turns, ahead
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import canonical_schema, conform, fold
 from flowgraph.core.connector import Chunk, Source, chunk_of
+from flowgraph.core.declared import Declared
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.time import BEGINNING, END
@@ -22,10 +23,14 @@ _ROWS_LOCATED = 64
 """Rows are turned into Python values this many at a time, as rejections come in runs."""
 
 
+def absent_columns(reader: RowReader, found: Sequence[str]) -> list[Declared]:
+    present = set(map(fold, found))
+    return [c for c in reader.columns if not present & {fold(c.name), fold(c.attribute)}]
+
+
 def require_columns(reader: RowReader, found: Sequence[str], where: str) -> None:
     """Refuse data that lacks a required column, or all of them, rather than reject every row."""
-    present = set(map(fold, found))
-    absent = [c for c in reader.columns if not present & {fold(c.name), fold(c.attribute)}]
+    absent = absent_columns(reader, found)
     for column in absent:
         if len(absent) == len(reader.columns) or not (column.kind.nullable or column.has_default):
             raise PlanError(

@@ -192,6 +192,7 @@ def _stand_in(
     if schema is None and "scan" in vars(real):
         schema = real.scan.origin.columns
     kept = {key: each for key, each in real.options.items() if key in (*OPTIONS, "timezone")}
+    kept.pop("replay", None)
     return Declaration(real.name, rows, schema, {**kept, **options}, real.in_sql)
 
 

@@ -1,9 +1,10 @@
 """Avro: container files, and messages that name their schema in a Confluent registry."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 from fastavro.write import Writer
 
 from flowgraph.connectors.formats import Encoder, Format, Part
-from flowgraph.connectors.formats.avro_types import arrow_type, avro_schema
+from flowgraph.connectors.formats.avro_types import arrow_type, avro_schema, holds_itself
 from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.json_rows import TOO_DEEP, is_too_deep
 from flowgraph.connectors.formats.messages import (
@@ -84,13 +85,21 @@ class AvroEncoder(Encoder):
         self._writer.flush()
 
 
+def _reader(schema: Any) -> Callable[[BinaryIO], Any]:
+    """fastavro's compiled reader has no limit of depth, so a message could overflow its stack."""
+    module: Any = fastavro
+    if holds_itself(schema, schema["__named_schemas"] if "fields" in schema else {}):
+        module = import_module("fastavro._read_py")
+    return lambda body: module.schemaless_reader(body, schema, None)
+
+
 class Framed:
     """Reads messages that start with a zero byte and four of the id of their schema."""
 
     def __init__(self, options: Options) -> None:
         self.registry = Registry(options)
         self._schemas: dict[bytes, Any] = {}
-        """By the first five bytes: the parsed schema, or the reason for having none."""
+        """By the first five bytes: what reads such a message, or the reason for having none."""
 
     async def prepare(self, payloads: Sequence[Payload]) -> None:
         """Fetch the schemas that are new. Unknown ids are asked for again, as they may come."""
@@ -98,16 +107,18 @@ class Framed:
         for head in {each[:5] for each in payloads if each} - self._schemas.keys():
             if len(head) == 5 and head[0] == 0:
                 try:
-                    self._schemas[head] = await self.registry.schema(int.from_bytes(head))
+                    self._schemas[head] = _reader(await self.registry.schema(int.from_bytes(head)))
                 except ValueError as error:
                     self._schemas[head] = str(error)
 
     def load(self, payload: bytes) -> dict[str, Any]:
         unframed = "it does not start with a zero byte and a schema id, as a registry's Avro does."
-        if isinstance(schema := self._schemas.get(payload[:5], unframed), str):
-            raise ValueError(schema)
+        if isinstance(read := self._schemas.get(payload[:5], unframed), str):
+            raise ValueError(read)
         try:
-            record = fastavro.schemaless_reader(body := io.BytesIO(payload[5:]), schema, None)
+            record = read(body := io.BytesIO(payload[5:]))
+        except RecursionError:
+            raise ValueError(TOO_DEEP) from None
         except Exception as error:  # fastavro raises whatever the bytes lead it to.
             raise ValueError(f"it does not fit its Avro schema ({error!r:.200}).") from None
         if body.read(1) or not isinstance(record, dict):

@@ -81,3 +81,29 @@ def arrow_type(schema: Any, named: dict[str, pa.DataType]) -> pa.DataType:
     if "name" in schema:
         named[schema["name"].rpartition(".")[2]] = type_
     return type_
+
+
+def holds_itself(schema: Any, named: dict[str, Any], within: tuple[str, ...] = ()) -> bool:
+    """Whether a record of this parsed schema can nest without end. One with an array whose items
+    may take no bytes is a ValueError, as a few bytes could then stand for any number of them.
+    """
+    if isinstance(schema, str):
+        return schema in within or (schema in named and holds_itself(named[schema], named, within))
+    if isinstance(schema, dict):
+        if "items" in schema and _takes_no_bytes(schema["items"], named):
+            raise ValueError("its schema has an array of items that take no bytes.")
+        within = (*within, schema.get("name", ""))
+        fields = [each["type"] for each in schema.get("fields", ())]
+        schema = [*fields, *(schema[each] for each in ("items", "values") if each in schema)]
+    return any([holds_itself(each, named, within) for each in schema])  # noqa: C419
+
+
+def _takes_no_bytes(schema: Any, named: dict[str, Any]) -> bool:
+    if isinstance(schema, str):
+        others = {name: each for name, each in named.items() if name != schema}
+        return schema == "null" or (schema in named and _takes_no_bytes(named[schema], others))
+    if isinstance(schema, list):
+        return False
+    if "fields" in schema:
+        return all(_takes_no_bytes(each["type"], named) for each in schema["fields"])
+    return bool(schema["type"] == "null" or schema.get("size") == 0)

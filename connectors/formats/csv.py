@@ -1,11 +1,13 @@
 """CSV, as programs write it and as people save it."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
+from weakref import WeakKeyDictionary
 
 import msgspec
 import pyarrow as pa
@@ -13,9 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
-from flowgraph.connectors.formats.csv_layout import Hints, find_layout
+from flowgraph.connectors.formats.csv_layout import Hints, Layout, find_layout
 from flowgraph.connectors.formats.csv_records import RecordReader, Records
-from flowgraph.connectors.formats.lines import as_utf8, encoding_option, split_lines
+from flowgraph.connectors.formats.lines import encoding_option, lines_of
 from flowgraph.connectors.formats.survey import Speller, Tally, blanked, choose_type, note_on
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import ahead
@@ -30,6 +32,7 @@ from flowgraph.core.rows import RowReader
 from flowgraph.core.types import BYTES, INTERVAL, TEXT, TIMESTAMP
 
 BLOCK = 2 << 20
+_log = logging.getLogger("flowgraph")
 
 _FORMULA = r"'*(?:[=@\t\r]|[-+].*[^\d.])"
 """What a spreadsheet would run. It is written after a ', which reading takes off again."""
@@ -46,6 +49,8 @@ def delimiter_option(options: Options) -> str | None:
 
 
 class CsvDecoder(Decoder):
+    can_follow = True
+
     def __init__(self, spec: Any, options: Options) -> None:
         self._where, self._encoding = options.where, encoding_option(options)
         self._speller = Speller(options, decimals=True)
@@ -57,39 +62,60 @@ class CsvDecoder(Decoder):
             self._declared.schema.names if self._declared else (),
         )
 
+        self._layouts = WeakKeyDictionary[Part, Layout]()
+        self._spellings = WeakKeyDictionary[Part, Spelling]()
+
     def inspect(self, parts: Sequence[Part]) -> pa.Schema:
-        self._layouts = {}
-        for part in parts:
-            blocks = as_utf8(part.blocks(BLOCK, sample=True), self._encoding)
-            head = next((each for each in split_lines(part.name, blocks) if each.count), None)
-            if head and (layout := find_layout(head, self._hints)):
-                names = bare(pa.array(layout.names), padded=False).to_pylist()
-                layout = self._layouts[part] = replace(layout, names=distinct_names(names))
-                if self._declared:
-                    require_columns(self._declared, layout.names, part.name)
-        surveys = {part: self._survey(part) for part in self._layouts}
-        overall = Tally()
+        surveys = {part: self._survey(part) for part in parts if self._lay_out(part)}
+        overall = self._overall = Tally()
         for tally in (each for own in surveys.values() for each in own.values()):
             if not tally.is_text:
                 overall.kinds.update({k: n for k, n in tally.kinds.items() if k != "text"})
                 overall.orders.update(tally.orders)
-        self._spellings = {
-            part: self._speller.settle(part.name, own, [overall], self._layouts[part].delimiter)
-            for part, own in surveys.items()
-        }
+        for part, own in surveys.items():
+            self._settle(part, own)
         self._reader = self._declared or RowReader(self._infer(surveys), self._speller.timezone)
         return self._reader.schema
+
+    def adopt(self, part: Part) -> bool:
+        if not self._lay_out(part, with_a_row=True):
+            return False
+        names, known = self._layouts[part].names, set(map(fold, self._reader.schema.names))
+        require_columns(self._reader, names, part.name)
+        if not self._declared and (new := [each for each in names if fold(each) not in known]):
+            _log.warning("%s has new columns, which are left out: %s.", part.name, ", ".join(new))
+        self._settle(part, self._survey(part))
+        return True
 
     async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
         if part in self._layouts:
             async with aclosing(ahead(self._chunks(part))) as chunks:
                 async for chunk in chunks:
-                    if chunk.batch.size or chunk.rejected:
+                    if chunk.batch.size or chunk.rejected or part.grows:
                         yield chunk
 
+    def _lay_out(self, part: Part, *, with_a_row: bool = False) -> bool:
+        blocks = lines_of(part, BLOCK, self._encoding, sample=True)
+        head = next((each for each in blocks if each.count), None)
+        if not (head and (layout := find_layout(head, self._hints))):
+            return False
+        # A file that is being written may not have come as far as its header.
+        has_a_row = head.data[head.starts[min(layout.start - 1, head.count)] :].strip()
+        if not has_a_row and (with_a_row or (part.grows and self._declared)):
+            return False
+        names = distinct_names(bare(pa.array(layout.names), padded=False).to_pylist())
+        self._layouts[part] = replace(layout, names=names)
+        if self._declared:
+            require_columns(self._declared, names, part.name)
+        return True
+
+    def _settle(self, part: Part, own: dict[str, Tally]) -> None:
+        delimiter = self._layouts[part].delimiter
+        self._spellings[part] = self._speller.settle(part.name, own, [self._overall], delimiter)
+
     def _records(self, part: Part, *, sample: bool = False) -> Generator[Records, None, None]:
-        blocks = as_utf8(part.blocks(BLOCK, sample=sample), self._encoding)
-        return RecordReader(self._layouts[part]).read(split_lines(part.name, blocks))
+        blocks = lines_of(part, BLOCK, self._encoding, sample=sample)
+        return RecordReader(self._layouts[part]).read(blocks)
 
     def _survey(self, part: Part) -> dict[str, Tally]:
         """The whole file if types are to be learned, and else only until its spelling is clear."""

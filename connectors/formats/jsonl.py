@@ -1,5 +1,6 @@
 """JSON Lines. msgspec decodes well-formed slices at once; any other slice goes line by line."""
 
+import logging
 import re
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from contextlib import aclosing
@@ -21,12 +22,12 @@ from flowgraph.connectors.formats.json_rows import (
     slices,
     strict_decoder,
 )
-from flowgraph.connectors.formats.lines import Lines, as_utf8, encoding_option, split_lines
+from flowgraph.connectors.formats.lines import Lines, as_utf8, encoding_option, lines_of
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import Turns, ahead
-from flowgraph.connectors.tables import require_columns
+from flowgraph.connectors.tables import absent_columns, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch, Deferred
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, Rejection
@@ -38,12 +39,15 @@ from flowgraph.core.types import NULL
 BLOCK = 4 << 20
 _LEARNING_CHUNKS = 6
 MOST_COLUMNS = 2_000
+_log = logging.getLogger("flowgraph")
 
 _Decoded = tuple[list[Any], Sequence[int], list[Rejection]]
 """Rows, the line of each, and the rejected lines among them."""
 
 
 class JsonDecoder(Decoder):
+    can_follow = True
+
     def __init__(self, spec: Any, options: Options) -> None:
         self._spec, self._where = spec, options.where
         self._speller = Speller(options, decimals=False)
@@ -69,10 +73,13 @@ class JsonDecoder(Decoder):
                 if survey.columns and self._speller.is_settled(tallies):
                     break
             if survey.columns:
-                _require_any(self._reader, list(survey.types()), self._where)
+                _check_keys(self._reader, list(survey.types()), self._where)
         self._spelling = self._speller.settle(self._where, tallies, ())
         self._decode = strict_decoder(self._reader.columns, list(survey.types()))
         return self._reader.schema
+
+    def adopt(self, part: Part) -> bool:
+        return any(data.strip(b"[{ \t\r\n") for data, _ in part.blocks(4096, sample=True))
 
     async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
         """Columns are made while a slice's rows are still in the processor's cache."""
@@ -80,9 +87,9 @@ class JsonDecoder(Decoder):
         async with aclosing(ahead(self._lines(part))) as blocks:
             async for lines in blocks:
                 rejected = list(lines.rejected)
-                for start in range(0, lines.count or bool(rejected), BATCH_ROWS):
+                for start in range(0, lines.count or bool(rejected or part.grows), BATCH_ROWS):
                     span = range(start, min(start + BATCH_ROWS, lines.count))
-                    wanted, made, places = self._wanted(), [], []
+                    wanted, made, places = self._wanted() if span else [], [], []
                     for rows, their_lines, bad in self._decoded(lines, span):
                         made.append(self._reader.to_batch(rows).select(wanted).compact())
                         places.append(their_lines)
@@ -121,7 +128,7 @@ class JsonDecoder(Decoder):
         if array or re.match(rb'{\s*\n\s*"', head):
             blocks = as_utf8(part.blocks(BLOCK, sample=sample), self._encoding)
             return one_value_a_line(part.name, blocks, array=array)
-        return split_lines(part.name, as_utf8(part.blocks(BLOCK, sample=sample), self._encoding))
+        return lines_of(part, BLOCK, self._encoding, sample=sample)
 
     def _decoded(self, lines: Lines, within: range) -> Iterator[_Decoded]:
         """About a millisecond's work at a time."""
@@ -146,10 +153,16 @@ def _locator(lines: Lines, places: list[Sequence[int]]) -> Callable[[int], tuple
     return lambda row: lines.locate(flat()[row])
 
 
-def _require_any(reader: RowReader, keys: list[str], where: str) -> None:
-    """A sample cannot show that a key never comes, but one with none of the columns is wrong."""
-    if not {fold(key) for key in keys} & {fold(name) for name in reader.schema.names}:
+def _check_keys(reader: RowReader, keys: list[str], where: str) -> None:
+    """A sample cannot show that a key never comes, so only one with no column at all is refused."""
+    absent = [each.name for each in absent_columns(reader, keys)]
+    if len(absent) == len(reader.columns):
         require_columns(reader, keys, where)
+    elif 2 * len(absent) > len(reader.columns):
+        _log.warning(
+            "%s: its first rows lack most of the declared columns: %s. They have the keys %.300s.",
+            *(where, ", ".join(absent), ", ".join(keys)),
+        )
 
 
 def _survey_all(survey: ValueSurvey, blocks: Iterator[Lines], where: str) -> None:

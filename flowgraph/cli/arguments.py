@@ -4,6 +4,8 @@ import argparse
 from importlib.metadata import version
 from pathlib import Path
 
+from flowgraph.cli.geo_arguments import add_geo_commands
+
 EXIT_STATUS = """\
 exit status:
   0  clean
@@ -47,6 +49,10 @@ def parser() -> argparse.ArgumentParser:
     explain = commands.add_parser("explain", help="show the graph that a script becomes")
     _add_script(explain)
     explain.add_argument("--format", choices=("text", "mermaid", "json"), default="text")
+
+    connectors = commands.add_parser("connectors", help="list the sources and sinks, with options")
+    connectors.add_argument("scheme", nargs="?", help="only this one, such as kafka")
+    add_geo_commands(commands.add_parser("geo", help="analyse curves, regions and points"))
     return top
 
 

@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 
 from flowgraph.core import arrays, types
 from flowgraph.core.batch import Batch
+from flowgraph.core.epoch import from_epoch
 from flowgraph.core.errors import PlanError, SchemaError, suggest
 from flowgraph.core.parse import (
     NAIVE,
     Spelling,
     cast_or_null,
-    from_epoch,
     localize,
     parse,
     whole_numbers,

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowgraph.core import arrays, zones
+from flowgraph.core.epoch import from_epoch
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.types import BOOLEAN, DATE, FLOAT, INTEGER, TEXT, TIME, TIMESTAMP, is_number
 
@@ -17,7 +18,6 @@ CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 NUMERIC_DATE = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)\b"
 """A date that may have either its day or its month first."""
 
-_YEAR_1980, _YEAR_2200 = 315_532_800, 7_258_118_400
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 # Strict, because each value that gets past these and then fails its cast costs a hundred others.
 _DAY = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
@@ -118,19 +118,6 @@ def whole_numbers(floats: pa.Array) -> pa.Array:
     whole = (np.abs(values) < 2.0**63) & (np.floor(values) == values)
     integers = np.where(whole, values, 0).astype(np.int64)
     return arrays.column(integers, INTEGER, whole if valid is None else whole & valid)
-
-
-def from_epoch(numbers: pa.Array) -> pa.Array:
-    """Each number as a time from 1980 to 2200. At most one of s, ms, us and ns makes it one."""
-    values, valid = arrays.values(numbers), arrays.validity(numbers)
-    micros = np.zeros(len(numbers), np.int64)
-    for per_second in (1, 10**3, 10**6, 10**9):
-        fits = (values >= _YEAR_1980 * per_second) & (values < _YEAR_2200 * per_second)
-        counts = values[fits]
-        micros[fits] = (
-            counts // 1000 if per_second > 10**6 else (counts * (10**6 // per_second)).round()
-        )
-    return arrays.column(micros, TIMESTAMP, micros > 0 if valid is None else valid & (micros > 0))
 
 
 def _timestamps(text: pa.Array, spelling: Spelling) -> pa.Array:

@@ -45,7 +45,9 @@ def _describe(graph: Graph) -> list[Described]:
 def _unclocked(node: Node) -> list[str]:
     """The finite sources under a node that may lie in any order, and so are read to their end."""
     origins = (each.origin for each in walk([node], by_clock=True) if isinstance(each, Scan))
-    return [each.name for each in origins if each.finite and each.lateness is None]
+    return [
+        each.name for each in origins if each.finite and each.lateness is None and not each.replay
+    ]
 
 
 def _unbounded(node: Node, graph: Graph) -> bool:

@@ -45,6 +45,8 @@ class Scan(Node):
         facts += [f"event time {names[time]}" for time in self.times]
         if origin.lateness is not None:
             facts.append(f"lateness {format_duration(origin.lateness)}")
+        if origin.replay:
+            facts.append(f"replayed at {origin.replay:g}x")
         if origin.in_order_per:
             facts.append(f"in order per {listed(names[each] for each in origin.in_order_per)}")
         return f"{origin.name} ({listed(facts)})"

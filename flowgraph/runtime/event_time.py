@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from flowgraph.core import arrays
 from flowgraph.core.conform import convert
+from flowgraph.core.epoch import NANOSECONDS, micros_of, plausible
 from flowgraph.core.errors import PlanError
 from flowgraph.core.parse import Spelling
-from flowgraph.core.time import SECOND, to_micros
+from flowgraph.core.time import to_micros
 from flowgraph.core.types import FLOAT, INTEGER, TIMESTAMP, is_number
-from flowgraph.plan.origin import NANOSECONDS, Origin
+from flowgraph.plan.origin import Origin
 
 EARLIEST, LATEST = to_micros(datetime(1, 1, 2)), to_micros(datetime(9999, 1, 1))
-_PLAUSIBLE = [to_micros(datetime(year, 1, 1)) / SECOND for year in (1980, 2201)]
 _FIRST_ROWS = 101
 
 
@@ -54,18 +54,13 @@ class EventTime:
             possible = (numbers >= float(low)) & (numbers <= float(high))
             valid = possible if valid is None else possible & valid
             numbers = np.where(valid, numbers, 0)
-        if column.type == FLOAT:
-            numbers = np.rint(numbers * (nanos / 1000)).astype(np.int64)
-        elif nanos != 1000:
-            numbers = numbers * (nanos // 1000) if nanos > 1000 else numbers // 1000
-        return arrays.column(numbers, TIMESTAMP, valid)
+        return arrays.column(micros_of(numbers, nanos), TIMESTAMP, valid)
 
     def _find_unit(self, numbers: Any) -> int:
-        first = numbers[:_FIRST_ROWS].astype(np.float64)
+        first = numbers[:_FIRST_ROWS]
 
         def fitting(nanos: int) -> int:
-            seconds = first * (nanos / 1e9)
-            return int(((_PLAUSIBLE[0] <= seconds) & (seconds < _PLAUSIBLE[1])).sum())
+            return int(plausible(first, nanos).sum())
 
         best = max(NANOSECONDS.values(), key=fitting)
         if 2 * fitting(best) < len(first):

@@ -34,6 +34,11 @@ class Pump:
         self._stopping = self._slow = False
         self._stepping = anyio.Lock(fast_acquire=True)
 
+    @property
+    def ends_soon(self) -> bool:
+        """Whether its end waits for nothing but the flow."""
+        return self._source.finite and not self.feed.origin.replay
+
     def stop(self) -> None:
         """A live source gives what it has at hand, and ends."""
         self._stopping = not self._source.finite

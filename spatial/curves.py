@@ -17,6 +17,7 @@ from flowgraph.spatial.formats import column_of
 from flowgraph.spatial.geoset import GeoSet
 from flowgraph.spatial.shapes import Shapes, is_region
 
+_BATCH = 1024
 _FIRST_MULTI = shapely.GeometryType.MULTIPOINT
 
 
@@ -70,15 +71,15 @@ def asked(given: Any, first: int = 0) -> Asked:
     return found
 
 
-def asked_in_turn(given: Any, size: int) -> Iterator[Asked]:
-    """As `asked`, but an iterator is read `size` items at a time. There is at least one batch."""
+def asked_in_turn(given: Any) -> Iterator[Asked]:
+    """As `asked`, but an iterator is read a batch at a time. There is at least one."""
     if not isinstance(given, Iterator):
         yield asked(given)
         return
     first = 0
-    while (batch := list(islice(given, size))) or not first:
+    while (batch := list(islice(given, _BATCH))) or not first:
         yield asked(batch, first)
-        first += size
+        first += _BATCH
 
 
 def _are_points(given: Any) -> bool:

@@ -16,7 +16,6 @@ from flowgraph.spatial.linework import edges_of
 from flowgraph.spatial.shapes import stretches
 from flowgraph.spatial.snapshot import Snapshot
 
-_BATCH_CURVES = 1024
 _BATCH_POINTS = 2**17
 
 
@@ -31,7 +30,7 @@ def report(now: Snapshot) -> pa.Table:
 
 def intersect(now: Snapshot, given: Any) -> Iterator[pa.Table]:
     """See `GeoSet.intersect`. It gives a table for each small batch of curves, and at least one."""
-    for curves in asked_in_turn(given, _BATCH_CURVES):
+    for curves in asked_in_turn(given):
         for part in stretches(shapely.get_num_coordinates(curves.shapes) + 8, _BATCH_POINTS):
             yield _intersect(now, curves.part(part))
 

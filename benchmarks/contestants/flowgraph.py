@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import shapely
 
 import flowgraph as fg
 from benchmarks.contestants.echo import latencies
-from benchmarks.trial import Trial
+from benchmarks.contestants.routes import time_routes
+from benchmarks.trial import Trial, timed
 from benchmarks.workloads import START_MS
+from flowgraph.spatial import GeoSet
 
 TRAFFIC = {
     "W1": """
@@ -63,7 +67,10 @@ async def seconds_to_finish(flow: fg.Flow, source: str) -> float:
 
 
 def traffic(query: str, path: Path, in_memory: bool) -> Trial:
-    flow = traffic_flow(TRAFFIC[query], path, in_memory)
+    return traffic_trial(traffic_flow(TRAFFIC[query], path, in_memory), query)
+
+
+def traffic_trial(flow: fg.Flow, query: str) -> Trial:
     seconds = asyncio.run(seconds_to_finish(flow, "agent"))
     times, *others = flow[query].to_arrow().columns
     columns = [
@@ -100,3 +107,21 @@ def latency(pauses: Sequence[float]) -> Trial:
         return latencies(trips)
 
     return asyncio.run(measure())
+
+
+def routes(folder: Path, batch_size: int) -> Trial:
+    towns = GeoSet.read(folder / "towns.parquet")
+
+    def match(batch: object) -> list[pa.Array]:
+        found = towns.route(batch)
+        return [found[name].chunk(0) for name in ("curve", "id")]
+
+    lines = shapely.linestrings(np.load(folder / "routes.npz")["routes"])
+    return time_routes(lines, batch_size, match)
+
+
+def report(folder: Path) -> Trial:
+    GeoSet().report()  # Loads the kernels.
+    trial = timed(GeoSet.read(folder / "towns.parquet").report)
+    columns = pa.table(trial.answer).to_pydict().values()
+    return Trial(trial.cost, list(zip(*columns, strict=True)))

@@ -8,6 +8,7 @@ import numpy as np
 from numba_celltree import CellTree2d, EdgeCellTree2d
 
 from benchmarks.contestants.points import time_locating
+from benchmarks.contestants.routes import time_routes
 from benchmarks.contestants.segments import Array, Search, time_crossings
 from benchmarks.trial import Trial
 
@@ -42,3 +43,18 @@ def locate(folder: Path, batch_size: int | None) -> Trial:
         return [town[face]] if face >= 0 else []
 
     return time_locating(folder, batch_size, many, one)
+
+
+def routes(folder: Path, batch_size: int) -> Trial:
+    """It is told the town in which each route starts."""
+    numba.set_num_threads(1)
+    borders, data = np.load(folder / "segments.npz"), np.load(folder / "routes.npz")
+    search, town, points = index(borders["edges"]), borders["town"], data["routes"]
+    segments = np.stack([points[:, :-1], points[:, 1:]], axis=2)
+
+    def match(batch: Array) -> tuple[Array, Array]:
+        segment, edge = search(batch.reshape(-1, 2, 2))
+        return segment // batch.shape[1], town[edge]
+
+    trial = time_routes(segments, batch_size, match)
+    return Trial(trial.cost, list({*trial.answer, *map(tuple, data["starts"].T.tolist())}))

@@ -14,7 +14,7 @@ from flowgraph.spatial.crossings import EVENT
 if TYPE_CHECKING:
     from flowgraph.spatial.geoset import GeoSet
 
-_KEEP_ALL = 2**62
+KEEP_ALL = 2**62
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def flows(
     """`tracks` is anything that `Flow.source` reads. It blocks: in a loop, use `Table.flows`."""
     if (region := options.get("region")) is not None:
         regions.snapshot().require(region)
-    flow = Flow(keep=_KEEP_ALL)
+    flow = Flow(keep=KEEP_ALL)
     pings = flow.source("tracks", tracks, **({"time": time} if time else {}))
     towns = flow.source("regions", regions)
     pings.crossings(towns, key, **options).view("crossed")

@@ -30,7 +30,8 @@ def attach_sinks(flow: Flow, args: Namespace) -> list[str]:
         if args.out.exists() and not args.out.is_dir():
             raise PlanError(f"--out {args.out} is a file. Name a folder, or use --sink VIEW=FILE.")
     locations = [parse_url(url)[0] for _, url in sinks]
-    _refuse_overwriting(locations, args)
+    sources = [(url, f"a file of source {name}") for name, url in args.source]
+    refuse_overwriting(locations, [(Path(args.script), "the script"), *sources])
     for view, url in sinks:
         flow.sink(view, url)
     return locations
@@ -43,10 +44,11 @@ def _file_name(view: str) -> str:
     return name
 
 
-def _refuse_overwriting(locations: list[str], args: Namespace) -> None:
-    taken = {_identity(Path(args.script)): "the script"}
-    for name, url in args.source:
-        taken |= dict.fromkeys(_files_read(parse_url(url)[0]), f"a file of source {name}")
+def refuse_overwriting(locations: list[str], inputs: list[tuple[str | Path, str]]) -> None:
+    """Each input is a URL or a path, and what to call it."""
+    taken: dict[Hashable, str] = {}
+    for url, what in inputs:
+        taken |= dict.fromkeys(_files_read(parse_url(url)[0]), what)
     for location in locations:
         if scheme_of(location) == "file":
             file = location if location == STANDARD_STREAM else _identity(_path(location))

@@ -12,6 +12,10 @@ def outline(shape):
     return shape.boundary if shapely.get_dimensions(shape) == 2 else shape
 
 
+def on_the_map(point):
+    return point[0] - 360 * (point[0] > 180), point[1]
+
+
 def contacts(one, other):
     """The lone points, and the ends of the stretches, that two shapes' outlines share."""
     parts = shapely.get_parts(shapely.intersection(outline(one), outline(other)))
@@ -20,7 +24,8 @@ def contacts(one, other):
     lines = shapely.get_parts(merged)
     degrees = Counter(line.coords[end] for line in lines for end in (0, -1))
     points |= {end for end, degree in degrees.items() if degree != 2}
-    return points | {min(line.coords) for line in lines if degrees[line.coords[0]] == 2}
+    loops = [line for line in lines if degrees[line.coords[0]] == 2]
+    return set(map(on_the_map, points)) | {min(map(on_the_map, loop.coords)) for loop in loops}
 
 
 def all_contacts(shapes):

@@ -6,9 +6,9 @@ from contextlib import suppress
 import anyio
 
 from flowgraph.connectors.broker import Client
+from flowgraph.core.threads import let_go
 
 _OPENING_SECONDS = 5.0
-_CLOSING_SECONDS = 1.0
 
 
 class Connection:
@@ -40,6 +40,5 @@ class Connection:
         if self._must_close:
             self.is_open = self._must_close = False
             link = self._client.link
-            patience = anyio.move_on_after(_CLOSING_SECONDS, shield=True)
-            with patience, link.explained(), suppress(*link.outages):
-                await self._client.close()
+            with link.explained(), suppress(*link.outages):
+                await let_go(self._client.close)

@@ -48,8 +48,10 @@ _SETTINGS = {
     "fetch.queue.backoff.ms": 10,
     "max.poll.interval.ms": 86_400_000,  # A sink that is blocked is no reason to leave the group.
 }
+_PASSING = {KafkaError._NO_OFFSET, KafkaError._WAIT_COORD, KafkaError.REBALANCE_IN_PROGRESS}
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 """The client would skip what it cannot unpack."""
+_NOTE = "flowgraph settled="
 _BATCH = 16_384
 _WAIT = 0.05
 _NEW_PARTITIONS_SECONDS = 10
@@ -74,6 +76,7 @@ class KafkaReader(Reader):
         self._next = {int(partition): offset + 1 for partition, offset in positions.items()}
 
     async def open(self, terms: Terms) -> None:
+        self._terms = terms
         self._shares = bool(self._group) and not (terms.stateful or self.finite)
         self._claims = bool(self._group) and terms.stateful
         own = {**_SETTINGS, **_FIXED, "on_commit": self._on_commit}
@@ -107,7 +110,8 @@ class KafkaReader(Reader):
 
     async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
         if self._group:
-            offset = TopicPartition(self._topic.name, int(partition), position + 1)
+            note = f"{_NOTE}{self._terms.settled}" if self._terms.stateful else ""
+            offset = TopicPartition(self._topic.name, int(partition), position + 1, note)
             with suppress(KafkaException):  # It has gone to another member, which reads it again.
                 self._consumer.store_offsets(offsets=[offset])
 
@@ -167,6 +171,9 @@ class KafkaReader(Reader):
         found = self._consumer.committed(asked, PATIENCE) if self._group and asked else []
         for error in filter(None, (each.error for each in found)):
             raise KafkaException(error)
+        for note in (each.metadata or "" for each in found):
+            if note.startswith(_NOTE):
+                self._terms.settled = max(self._terms.settled, int(note.removeprefix(_NOTE)))
         return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def _take(self, numbers: Collection[int]) -> None:
@@ -191,7 +198,7 @@ class KafkaReader(Reader):
         self._news += [Messages(str(each.partition)) for each in taken]
 
     def _on_commit(self, error: KafkaError | None, _: object) -> None:
-        if error and error.code() != KafkaError._NO_OFFSET and not self.link.status.error:
+        if error and error.code() not in _PASSING and not self.link.status.error:
             _log.warning("%s: offsets were not committed: %s", self.link.where, error.str())
 
     def _fetch(self) -> list[Messages]:

@@ -31,6 +31,7 @@ class Log:
         self.partitions: list[list[Record]] = [[] for _ in range(partitions)]
         self.committed: dict[str, dict[int, int]] = {}
         """For each group and partition, the offset of the first message not yet acknowledged."""
+        self.settled: dict[str, int] = {}
         self._available = True
         self._lock = threading.Lock()
         self._waiting: set[Callable[[], object]] = set()
@@ -118,7 +119,8 @@ class MemoryReader(Reader):
 
     async def open(self, terms: Terms) -> None:
         self._log._check()
-        ends = self._ends()
+        self._terms, ends = terms, self._ends()
+        terms.settled = self._log.settled.get(self._group or "", terms.settled)
         self._stop = ends if self.finite else None
         starts = {number: end if self._from_latest else 0 for number, end in enumerate(ends)}
         self._next = starts | self._log.committed.get(self._group or "", {}) | self._next
@@ -140,6 +142,7 @@ class MemoryReader(Reader):
         self._log._check()
         if self._group:
             self._log.committed.setdefault(self._group, {})[int(partition)] = position + 1
+            self._log.settled[self._group] = self._terms.settled
 
     def _ends(self) -> list[int]:
         return self._stop or [len(each) for each in self._log.partitions]

@@ -17,7 +17,7 @@ Position: TypeAlias = Any
 """A message's place in its partition: a number, a text, or whatever else msgpack can store."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Terms:
     """What a source is told of the flow that reads it."""
 
@@ -28,6 +28,10 @@ class Terms:
     """False if rows stay in the flow's state for good, so that none will be acknowledged."""
     primary_key: tuple[str, ...] = ()
     """The columns by which a row replaces another, and one of weight -1 deletes it."""
+    settled: int = BEGINNING
+    """The time up to which the windows of acknowledged rows are delivered, which the flow keeps
+    current. A source may store it when it acknowledges, and set it here before a later run's first
+    row. No window up to that time is then delivered again from only some of its rows."""
     acknowledges_at_end: bool = False
     """Whether a sink, such as a Parquet file, delivers nothing until the flow ends."""
 

@@ -21,7 +21,9 @@ async def in_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     return await asyncio.get_running_loop().run_in_executor(_pool.get(), function, *args)
 
 
-async def abandonable(work: Callable[..., Awaitable[None]], *args: Any) -> None:
+async def abandonable(
+    work: Callable[..., Awaitable[None]], *args: Any, patience: float = _PATIENCE
+) -> None:
     """Await another's code in a task that is left behind if it does not heed a cancellation."""
     scope = anyio.CancelScope()
 
@@ -36,10 +38,16 @@ async def abandonable(work: Callable[..., Awaitable[None]], *args: Any) -> None:
         scope.cancel()
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         with anyio.CancelScope(shield=True):
-            await asyncio.wait([task], timeout=_PATIENCE)
+            await asyncio.wait([task], timeout=patience)
         task.cancel()
         raise
     task.result()
+
+
+async def let_go(close: Callable[[], Awaitable[None]]) -> None:
+    """Give another's `close` a second, cancelled or not, and no more whatever it does."""
+    with anyio.move_on_after(_PATIENCE, shield=True):
+        await abandonable(close, patience=0)
 
 
 def until_stopped(items: Iterable[_Result]) -> Iterator[_Result]:

@@ -10,7 +10,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.expr import Call, Column, Expr
 from flowgraph.core.types import TIMESTAMP
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
-from flowgraph.plan import joining, keyed, python, rowwise
+from flowgraph.plan import joining, keyed, python, rowwise, spatial
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
 from flowgraph.plan.origin import Origin
@@ -65,7 +65,7 @@ class Retention:
 def goes_by_output(node: Node) -> bool:
     """Whether a holder's own watermark, rather than that of its input, tells what it still has."""
     is_sessions = isinstance(node, keyed.Aggregate) and isinstance(node.window, Sessions)
-    return is_sessions or isinstance(node, joining.Crossings)
+    return is_sessions or isinstance(node, spatial.Crossings)
 
 
 def _effect(node: Node, port: int, latest: Latest) -> _Effect:
@@ -115,7 +115,7 @@ def _effect(node: Node, port: int, latest: Latest) -> _Effect:
                 met = {other.index + (1 - port) * width: partner}
                 due = np.maximum(time(own), partner) + 1
                 return _Effect({**_shifted(latest, port * width), **met}, due)
-        case joining.Crossings() if port == 0 and node.inputs[0].times:
+        case spatial.Crossings() if port == 0 and node.inputs[0].times:
             return _Effect({}, time(node.inputs[0].times[0]) + 1)
     raise _ForGoodError
 

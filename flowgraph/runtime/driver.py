@@ -55,7 +55,7 @@ class Driver(Station):
         watermark = END if min(marks) == END else min(operator.watermark(marks), END - 1)
         self._watermark = max(self._watermark, watermark)
         for watcher in self.watchers:
-            watcher(step.number, self._input_watermark, self._watermark)
+            watcher(step.number, min(marks), self._watermark)
         self.outlet.end_step(self._watermark)
         self.sequencer.finish(step, False)
 

@@ -47,7 +47,7 @@ class Sieve:
 
     def keep(self, good: Mask | None, error: type[Refusal], why: Callable[[int], str]) -> None:
         """`why` takes a row's place in the batch as it is now."""
-        if good is None or good.all():
+        if good is None or np.count_nonzero(good) == len(good):  # Quicker than `all`.
             return
         rows, bad = self.rows, (~good).nonzero()[0]
         self._groups.append(_Refused(rows[bad], error, lambda place: why(int(bad[place]))))

@@ -12,7 +12,8 @@ import numpy as np
 
 from flowgraph.core import arrays
 from flowgraph.core.connector import Chunk, Position, Sink, Source, Terms
-from flowgraph.core.threads import abandonable
+from flowgraph.core.errors import LateRowError
+from flowgraph.core.threads import abandonable, let_go
 from flowgraph.core.time import BEGINNING
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
@@ -28,7 +29,9 @@ _log = logging.getLogger("flowgraph")
 _MOST_ENTRIES_A_CHUNK = 256
 _PAUSE = 0.005
 _LAST_SECONDS = 10
-_CLOSING_SECONDS = 1
+_REPEATED = (
+    "late: an earlier run delivered the results for its time, with this row if it had come by then."
+)
 
 
 @dataclass(slots=True)
@@ -99,6 +102,16 @@ class Ledger:
         if not self._is_idle:
             self._gauges = [_Gauge(node, drivers[node], feeds) for node in self._retention.holders]
 
+    def screen(self, sieve: Sieve) -> None:
+        """Rows out of order can lie past an earlier run's last position, and yet be in a window
+        that it delivered. On their own they would make a second, wrong result for it.
+        """
+        time, settled = self._feed.origin.time, self.terms.settled
+        if self._gauges and time is not None and sieve.batch.size:
+            times = arrays.values(sieve.batch.column(time))
+            if times.min() < settled:
+                sieve.keep(self._retention.due(times) > settled, LateRowError, lambda _: _REPEATED)
+
     def enter(self, chunk: Chunk, sieve: Sieve) -> None:
         """Call it once the chunk's step has been issued."""
         if self._is_idle or not (chunk.positions or sieve.batch.size):
@@ -142,11 +155,10 @@ class Ledger:
         _log.warning("%s took no acknowledgement in time, so some rows will come again.", name)
 
     async def close(self) -> None:
-        with anyio.move_on_after(_CLOSING_SECONDS, shield=True):
-            try:
-                await abandonable(self.source.close)
-            except Exception as error:  # No row is lost by it, and it must hide no other error.
-                _log.warning("%s could not be closed: %s", self._feed.origin.name, error)
+        try:
+            await let_go(self.source.close)
+        except Exception as error:  # No row is lost by it, and it must hide no other error.
+            _log.warning("%s could not be closed: %s", self._feed.origin.name, error)
 
     def _cuts(self, chunk: Chunk, sieve: Sieve) -> Sequence[tuple[int, int]]:
         """Pairs of a count of the chunk's positions, and the watermark that frees as many."""
@@ -173,6 +185,7 @@ class Ledger:
             while entries and entries[0].step <= retired and entries[0].due <= passed:
                 done.append(entries.popleft())
             if done:
+                self.terms.settled = max(self.terms.settled, done[-1].due)
                 yield partition, done[-1].position, [r for each in done for r in each.receipts]
 
 

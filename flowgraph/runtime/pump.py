@@ -112,6 +112,7 @@ class Pump:
     def _sift(self, chunk: Chunk) -> Sieve:
         started = perf_counter()
         sieve = self.feed.intake.admit(chunk.batch, chunk.partition, chunk.backlog)
+        self.ledger.screen(sieve)
         self._slow = perf_counter() - started > _LONG
         return sieve
 

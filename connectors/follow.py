@@ -97,7 +97,7 @@ class Follower:
         if file.chunks is None and await in_thread(self._adopt, file):
             file.chunks = self._decoder.read(tail, time)
         for number in range(_CHUNKS_A_TURN):
-            if (chunk := file.chunks and await anext(file.chunks, None)) is None:
+            if file.chunks is None or (chunk := await anext(file.chunks, None)) is None:
                 break
             # The first may have been made ahead, before the file changed.
             if chunk.progress == CAUGHT_UP and number and not tail.ending:

@@ -56,7 +56,7 @@ class Tail(Part):
 
     def stat(self) -> os.stat_result | None:
         with self._lock:
-            return self._file and os.fstat(self._file.fileno())
+            return os.fstat(self._file.fileno()) if self._file else None
 
     def hold(self) -> BinaryIO | None:
         """Keep the file open, so that it can be read after it is renamed or deleted."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, repeat
 from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
 from flowgraph.connectors.formats import Encoder, Format, Part
@@ -23,6 +23,8 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk
 from flowgraph.core.errors import PlanError
 from flowgraph.core.threads import in_thread
+
+_MOST_ROWS = 4_000_000
 
 
 def _contents(raw: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -82,8 +84,8 @@ class ArrowMessageDecoder(MessageDecoder):
 
     def _decode(self, payloads: Sequence[Payload]) -> Decoded:
         loaded, bad = load_each(self._load, payloads, range(len(payloads)))
-        origins = np.repeat(list(loaded), [each.size for each in loaded.values()]) if loaded else []
-        return Decoded(self._joined([*loaded.values()]), list(map(int, origins)), bad)
+        places = chain.from_iterable(repeat(place, each.size) for place, each in loaded.items())
+        return Decoded(self._joined([*loaded.values()]), list(places), bad)
 
     def _load(self, payload: bytes) -> Batch:
         try:
@@ -91,6 +93,8 @@ class ArrowMessageDecoder(MessageDecoder):
             require_columns(self._reader, schema.names, "it")
             fitted, start = [], 0
             for data in batches:
+                if start + data.num_rows > _MOST_ROWS:  # Rows of NULL take no bytes.
+                    raise ValueError(f"it has over {_MOST_ROWS:,} rows.")
                 batch, bad = self._reader.conform(data)
                 if bad:
                     raise ValueError(f"in its row {start + min(bad) + 1}, {bad[min(bad)]}")

@@ -1,7 +1,7 @@
 """Avro: container files, and messages that name their schema in a Confluent registry."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -37,11 +37,19 @@ from flowgraph.core.rows import RowWriter
 _CHUNK_ROWS = 4096
 
 
+def _library_for(parsed: Any) -> Any:
+    """fastavro's compiled reader has no limit of depth, so a record could overflow its stack."""
+    named = parsed["__named_schemas"] if "fields" in parsed else {}
+    return import_module("fastavro._read_py") if holds_itself(parsed, named) else fastavro
+
+
 @contextmanager
 def _opened(part: Part) -> Iterator[Any]:
     with part.open() as raw:
         try:
-            yield fastavro.reader(io.BufferedReader(raw))
+            schema = fastavro.reader(file := io.BufferedReader(raw)).writer_schema
+            file.seek(0)
+            yield _library_for(fastavro.parse_schema(schema)).reader(file)
         except Exception as error:  # fastavro raises whatever the bytes lead it to.
             raise OSError(f"it is not a whole Avro container file ({error})") from error
 
@@ -85,14 +93,6 @@ class AvroEncoder(Encoder):
         self._writer.flush()
 
 
-def _reader(schema: Any) -> Callable[[BinaryIO], Any]:
-    """fastavro's compiled reader has no limit of depth, so a message could overflow its stack."""
-    module: Any = fastavro
-    if holds_itself(schema, schema["__named_schemas"] if "fields" in schema else {}):
-        module = import_module("fastavro._read_py")
-    return lambda body: module.schemaless_reader(body, schema, None)
-
-
 class Framed:
     """Reads messages that start with a zero byte and four of the id of their schema."""
 
@@ -107,7 +107,9 @@ class Framed:
         for head in {each[:5] for each in payloads if each} - self._schemas.keys():
             if len(head) == 5 and head[0] == 0:
                 try:
-                    self._schemas[head] = _reader(await self.registry.schema(int.from_bytes(head)))
+                    schema = await self.registry.schema(int.from_bytes(head))
+                    read = _library_for(schema).schemaless_reader
+                    self._schemas[head] = partial(read, writer_schema=schema)
                 except ValueError as error:
                     self._schemas[head] = str(error)
 

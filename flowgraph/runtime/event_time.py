@@ -50,7 +50,7 @@ class EventTime:
             self._nanos = self._find_unit(numbers if valid is None else numbers[valid])
         nanos = 1000 if column.type == TIMESTAMP else self._nanos
         low, high = EARLIEST * 1000 // nanos, LATEST * 1000 // nanos
-        if not (low <= numbers.min().item() and numbers.max().item() <= high):
+        if not (low <= numbers.item(numbers.argmin()) and numbers.item(numbers.argmax()) <= high):
             possible = (numbers >= float(low)) & (numbers <= float(high))
             valid = possible if valid is None else possible & valid
             numbers = np.where(valid, numbers, 0)

@@ -204,3 +204,20 @@ async def test_a_value_that_text_cannot_hold_is_an_error_that_names_the_file(tmp
     table = pa.table({"ts": pa.array([[2**61]], pa.list_(types.TIMESTAMP))})
     with pytest.raises(ConnectorError, match=f"a.{format_} cannot be written"):
         await write(tmp_path / f"a.{format_}", table)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row", "last", "value"),
+    [
+        ("a.csv", "v\n", "7\n", "A7\n", "A7"),
+        ("a.csv", "v\n", "7\n", "7.5\n", 7.5),
+        ("a.jsonl", "", '{"v":7}\n', '{"v":7.5}\n', 7.5),
+    ],
+)
+async def test_a_type_that_changes_on_row_two_million_loses_nothing(
+    file, name, head, row, last, value
+):
+    found = await read(file(name, head + row * 1_999_999 + last + row))
+    column = found.table["v"]
+    assert (len(column), found.rejected) == (2_000_001, [])
+    assert [each.as_py() for each in column[-3:]] == [type(value)(7), value, type(value)(7)]

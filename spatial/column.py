@@ -12,11 +12,10 @@ from shapely.affinity import translate
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
-from flowgraph.core.expr import RowError
 from flowgraph.core.geometry import parse_geometry
 from flowgraph.core.types import BYTES
 from flowgraph.spatial.coordinates import why_off_earth
-from flowgraph.spatial.points import read_points
+from flowgraph.spatial.points import read_points, refusal
 from flowgraph.spatial.predicates import CONVERSE
 from flowgraph.spatial.shapes import Shapes, is_region, reaches_antimeridian, repair, unwrap
 
@@ -46,10 +45,10 @@ class Geometries:
                 try:
                     shapes[place] = None if values[place] is None else parse_geometry(values[place])
                 except ValueError as error:
-                    raise RowError(str(error), places == place) from None
+                    raise refusal(str(error), places == place) from None
         corners, owners = shapely.get_coordinates(shapes, return_index=True)
         for corner in (~(np.abs(corners) <= _LIMITS).all(axis=1)).nonzero()[0]:
-            raise RowError(why_off_earth(*corners[corner]), places == owners[corner])
+            raise refusal(why_off_earth(*corners[corner]), places == owners[corner])
         return cls(shapes), places
 
     @classmethod
@@ -61,7 +60,7 @@ class Geometries:
             if (mended := _unwrapped(shape) if wraps else repair(shape)).is_empty:
                 fault = shapely.is_valid_reason(shape)
                 reason = f"the region is invalid ({fault}) and cannot be repaired. Draw it again."
-                raise RowError(reason, places == place)
+                raise refusal(reason, places == place)
             read.shapes[place] = shape if wraps else mended
         return read, places
 

@@ -14,6 +14,7 @@ from flowgraph.core.operator import Operator, Output
 from flowgraph.spatial.column import Geometries
 from flowgraph.spatial.coordinates import is_on_earth, why_off_earth
 from flowgraph.spatial.passing import FIGURES, PassesSpec
+from flowgraph.spatial.points import refusal
 from flowgraph.spatial.roster import ShapeReader
 from flowgraph.spatial.routes import route
 
@@ -26,7 +27,7 @@ class _RouteReader(ShapeReader):
             raise RowError("it is a region, and a route must be a line.", is_region[self.places])
         corners = shapely.bounds(shapes).reshape(-1, 2)
         for corner in (~is_on_earth(*np.nan_to_num(corners).T)).nonzero()[0]:
-            raise RowError(why_off_earth(*corners[corner]), self.places == corner // 2)
+            raise refusal(why_off_earth(*corners[corner]), self.places == corner // 2)
         return column
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowgraph.core import arrays
+from flowgraph.core.arrays import Mask
 from flowgraph.core.expr import RowError
 from flowgraph.core.types import BYTES
 from flowgraph.spatial.coordinates import Degrees, is_on_earth, why_off_earth
@@ -12,11 +13,14 @@ EARTH_RADIUS = 6_371_008.8
 _WKB = np.dtype([("order", "u1"), ("kind", "<u4"), ("x", "<f8"), ("y", "<f8")])
 
 
+def refusal(reason: str, rows: Mask) -> RowError:
+    """Marking a few rows at a time would cost a pass each. Unmarked, they are found by halving."""
+    return RowError(reason, rows if 8 * np.count_nonzero(rows) > len(rows) else None)
+
+
 def require_on_earth(lon: Degrees, lat: Degrees) -> None:
     for row in (~is_on_earth(lon, lat)).nonzero()[0]:
-        x, y = lon[row], lat[row]
-        alike = np.isclose(lon, x, 0, 0, True) & np.isclose(lat, y, 0, 0, True)
-        raise RowError(why_off_earth(x, y), alike if alike.sum() > 1 else None)
+        raise refusal(why_off_earth(lon[row], lat[row]), (lon == lon[row]) & (lat == lat[row]))
 
 
 def write_points(lon: Degrees, lat: Degrees) -> pa.Array:

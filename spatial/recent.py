@@ -38,7 +38,7 @@ class RecentPings:
 
     def take(self, numbers: Indices) -> Batch:
         """These rows, of which there is at least one."""
-        if numbers.min() >= self._starts[-2]:
+        if numbers[numbers.argmin()] >= self._starts[-2]:  # On few rows, min is much slower.
             return self._batches[-1].take(numbers - self._starts[-2])
         order = numbers.argsort()
         ascending = numbers[order]

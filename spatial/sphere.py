@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from flowgraph.core.arrays import Indices
 from flowgraph.core.kernel import FloatGrid, Ints, inline, kernel
+from flowgraph.spatial.curves import simple_parts
 from flowgraph.spatial.points import EARTH_RADIUS
 from flowgraph.spatial.shapes import Shapes
 
@@ -26,10 +27,7 @@ class Strokes(NamedTuple):
 
     @classmethod
     def of(cls, shapes: Shapes) -> Self:
-        parts, owners = shapes, np.arange(len(shapes))
-        while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
-            parts, wholes = shapely.get_parts(parts, return_index=True)
-            owners = owners[wholes]
+        parts, owners = simple_parts(shapes)
         is_polygon = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
         rings, wholes = shapely.get_rings(parts, return_index=True)
         owners = np.concatenate([owners[~is_polygon], owners[wholes]])
@@ -52,9 +50,8 @@ class Strokes(NamedTuple):
 
     def distances(self, ours: Indices, other: Self, theirs: Indices) -> NDArray[np.float64]:
         """Between pairs of shapes that do not meet."""
-        chords = np.fmin(
-            _nearest(*self, ours, *other, theirs), _nearest(*other, theirs, *self, ours)
-        )
+        a, b = (self.pieces, self.starts, ours), (other.pieces, other.starts, theirs)
+        chords = np.fmin(_nearest(*a, *b), _nearest(*b, *a))
         return np.where(chords < math.inf, _arcs(chords), math.nan)
 
 

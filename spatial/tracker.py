@@ -144,15 +144,14 @@ class Crossings(Operator):
         """Moves and ways that stay at the keys' last pings."""
         moves = np.empty((len(slots), tracks.MOVE_WIDTH), np.int64)
         moves[:, tracks.KIND], moves[:, tracks.SLOT] = kind, slots
-        moves[:, tracks.SINCE] = moves[:, tracks.UNTIL] = self._tracks.values[
-            slots, tracks.LAST_TIME
-        ]
+        last = self._tracks.values[slots, tracks.LAST_TIME]
+        moves[:, tracks.SINCE] = moves[:, tracks.UNTIL] = last
         moves[:, tracks.PING] = self._tracks.values[slots, tracks.LAST_PING]
         return moves, np.tile(self._places.values[slots, :2], 2)
 
     def _open_slots(self) -> Indices:
         slots = self._keys.slots()
-        return slots[self._tracks.values[slots, tracks.IS_OPEN] != 0]
+        return slots[self._tracks.values[slots, tracks.IS_OPEN].nonzero()[0]]
 
     def _hold(self) -> None:
         """Small batches are sorted together, which spares the pile its merges."""
@@ -202,16 +201,11 @@ class Crossings(Operator):
         index, state = self._index.layout, (self._tracks.values, self._places.values)
         for start in range(0, batch.size, _PIECE):
             part = slice(start, start + _PIECE)
-            pings = (
-                slots[part],
-                times[part],
-                lon[part],
-                lat[part],
-                first_ping + start,
-                self._watermark,
-            )
+            pings = slots[part], times[part], lon[part], lat[part], first_ping + start
             made = self._moves, self._ways, self._refused, driven[part]
-            count, refusals = tracks.link(index, *pings, *self._limits, *state, *made)
+            count, refusals = tracks.link(
+                index, *pings, self._watermark, *self._limits, *state, *made
+            )
             if refusals:
                 yield from self._failures(batch.slice(start, part.stop))
             if count:
@@ -277,11 +271,11 @@ class Crossings(Operator):
     def _assemble(self, events: Indices, spots: Degrees) -> Batch:
         times, kinds, members, numbers = events
         pings = self._recent.take(numbers)
-        return (
-            Batch([arrays.column(times, TIMESTAMP)], len(times))
-            .beside(pings.select([0]))
-            .beside(_EVENT_NAMES.take(kinds))
-            .beside([arrays.column(spots[0], FLOAT), arrays.column(spots[1], FLOAT)])
-            .beside(self._regions.take(members))
-            .beside(pings.select(range(1, pings.width)))
-        )
+        made = [
+            arrays.column(times, TIMESTAMP),
+            pings.column(0),
+            _EVENT_NAMES.take(kinds).column(0),
+        ]
+        made += [arrays.column(spots[0], FLOAT), arrays.column(spots[1], FLOAT)]
+        events = Batch(made, len(times)).beside(self._regions.take(members))
+        return events.beside(pings.select(range(1, pings.width))) if pings.width > 1 else events

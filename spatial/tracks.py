@@ -55,8 +55,8 @@ class Stays:
         return self.table.nbytes + self.places.nbytes
 
     def in_use(self) -> IntGrid:
-        stays: IntGrid = self.table[1:]
-        return stays[(stays[:, _IS_IN] | stays[:, IS_PENDING]) != 0]
+        stays = self.table[1:]
+        return stays[(stays[:, _IS_IN] | stays[:, IS_PENDING]).nonzero()[0]]
 
     def reserve(self, count: int) -> int:
         """Make sure that so many are free. Returns how many are in use."""

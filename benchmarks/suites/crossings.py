@@ -48,6 +48,9 @@ def run(bench: Bench) -> None:
     cases = {
         "Crossings, whole": Case("crossings", {"folder": folder, "batch_size": None}),
         "Crossings, by 1,000": Case("crossings", {"folder": folder, "batch_size": 1000}),
+        "Crossings, send_many of 1,000": Case(
+            "pushed_crossings", {"folder": folder, "batch_size": 1000}
+        ),
     }
     results = bench.race((OURS, *PEERS), cases)
     bench.check(results, dict.fromkeys(cases, crossings(folder, None).answer))
@@ -55,5 +58,5 @@ def run(bench: Bench) -> None:
         f"{pings:,} pings against {towns:,} towns, in million pings/s",
         results,
         lambda trial: f"{pings / trial.cost / 1e6:.2f}",
-        [lead(results, label, PEERS, 2) for label in cases],
+        [lead(results, label, PEERS, 3) for label in cases],
     )

@@ -102,8 +102,6 @@ class Combining(Chain):
 
     def _against(self, function: str, regions: "Table | str", **given: Any) -> "Table":
         lengths = lengths_of(**{name: given.get(name) for name in ("max_gap", "dwell", "size")})
-        for name in (name for name in given if not name.isidentifier()):
-            raise PlanError(f"{function} has no option {name!r}.")
         theirs = self._other(regions)
         source = (f"{function}({table(0)}, {table(1)}", *options_of(**given | lengths), ")")
         step = Select((self._whole, theirs._whole), self._step.label, source)

@@ -1,7 +1,8 @@
 """Geometries in longitude and latitude, as WKB. Shapely is loaded when one is first read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from itertools import product
 from typing import Any
 
@@ -15,6 +16,17 @@ from flowgraph.functions.kernels import Kernel, Numbers, Value, on_valid, requir
 from flowgraph.functions.registry import define
 from flowgraph.spatial.points import metres_between, read_points, write_points
 from flowgraph.spatial.predicates import BY_SQL_NAME
+
+
+def load_geometry(called: Iterable[str]) -> None:
+    """Import what the functions of these names need, which is too slow for the host's loop."""
+    for name in called:
+        if name.startswith("h3_"):
+            import_module("h3.api.basic_int")
+        elif name in ("st_distance", "st_dwithin", "st_length", "st_perimeter"):
+            import_module("flowgraph.spatial.sphere")
+        if name.startswith("st_") and name != "st_point":
+            import_module("flowgraph.spatial.column")
 
 
 def _define(

@@ -1,5 +1,6 @@
 """The nodes that run a user's Python."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 
@@ -135,16 +136,21 @@ class Applied(Python):
 
 def calls_python(node: Node) -> bool:
     """Whether it runs a user's code, be it only a function somewhere in its expressions."""
+    return any(
+        isinstance(part, UserCode | PythonCall)
+        or (isinstance(part, Aggregation) and part.function == "custom")
+        for part in parts_of(node)
+    )
+
+
+def parts_of(node: Node) -> Iterator[object]:
+    """Its settings and expressions, and all that those are made of."""
     waiting: list[object] = [getattr(node, each.name) for each in fields(node)]
     for part in waiting:
-        if isinstance(part, UserCode | PythonCall):
-            return True
-        if isinstance(part, Aggregation) and part.function == "custom":
-            return True
+        yield part
         if isinstance(part, Expr):
             waiting += part.children
         elif isinstance(part, tuple):
             waiting += (each for each in part if not isinstance(each, Node))
         elif is_dataclass(part) and not isinstance(node, Python):
             waiting += (getattr(part, each.name) for each in fields(part))
-    return False

@@ -5,8 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from flowgraph.core.expr import Call
 from flowgraph.core.operator import Operator
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
+from flowgraph.functions.geometry import load_geometry
 from flowgraph.plan import joining, keyed, python, rowwise, spatial
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
@@ -80,10 +82,12 @@ def _build(node: Node) -> Operator:
 
 
 def load_kernels(graph: Graph) -> None:
-    """Those that views need to fold their changes."""
+    """Those that views need to fold their changes, and the libraries of geometry functions."""
     pa.array([])  # The first such call imports pandas, if that is installed.
     if not all(node.grows for node in graph.nodes):
         import_module("flowgraph.core.state.netting")
+    parts = (part for node in graph.nodes for part in python.parts_of(node))
+    load_geometry({part.name for part in parts if isinstance(part, Call)})
 
 
 def _make(file: str, *arguments: Any) -> Operator:

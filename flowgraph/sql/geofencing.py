@@ -40,7 +40,7 @@ def bind(node: exp.Anonymous, scope: Scope, table: Callable[[exp.Expr], Relation
         raise PlanError(f"Write {name}(pings, regions, key => column).")
     pings, regions = table(given.pop("pings")), table(given.pop("regions"))
     region = given.pop("region", None)
-    cut = {each: given.pop(each) for each in ("size", "timezone") if each in given}
+    cut: Arguments = {each: given.pop(each) for each in ("size", "timezone") if each in given}
     spec = replace(_spec(pings, _regions(regions), given, scope), measured=name == "visits")
     made: Node = Crossings(_inputs(pings, regions), spec)
     if region is not None:

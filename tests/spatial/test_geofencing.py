@@ -277,6 +277,17 @@ async def test_a_set_may_be_changed_from_a_thread_and_after_the_flow():
     assert story(app.events) == "start A"
 
 
+async def test_a_region_that_gets_other_attributes_keeps_one_row_of_flows():
+    app = Fenced(True, schema={"id": str, "geometry": bytes, "tags": list[str], "owner": str})
+    totals = app.flow.sql("SELECT * FROM flows(pings, fences)")
+    async with app.flow:
+        await app.pings.send(ping(0, -0.5))
+        for second, owner, lon in [(10, "old", 0.5), (20, "new", -0.5)]:
+            await app.fences.upsert(("A", TOWNS["A"], [owner], owner))
+            await app.pings.send(ping(second, lon))
+    assert tuples(totals.to_arrow()) == [("A", ["new"], "new", 1, 1, 0, 0)]
+
+
 async def test_windows_close_while_the_fences_are_quiet():
     app = Fenced(True)
     counts = app.flow.sql("SELECT inflow FROM flows(pings, fences, size => '1m', max_gap => '1m')")

@@ -74,6 +74,25 @@ async def test_an_indexed_join_equals_a_test_of_every_pair(condition, origin):
         assert_same(flow[name], pairs + alone)
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT p.n, t.id FROM towns t RIGHT JOIN pings p ON {}",
+        "SELECT p.n, t.id FROM towns t LEFT JOIN pings p ON {}",
+        "SELECT p.n FROM pings p SEMI JOIN towns t ON {}",
+        "SELECT p.n FROM pings p ANTI JOIN towns t ON {}",
+        "SELECT p.n, EXISTS (SELECT 1 FROM towns t WHERE {}) FROM pings p",
+    ],
+)
+async def test_other_kinds_of_join_use_the_index_too(query):
+    pings, towns = make((12, 42))
+    hidden = f"coalesce({CONDITIONS[0]}, false)"
+    script = f"{query.format(CONDITIONS[0])}; {query.format(hidden)}"
+    flow = await run(script, {"pings": pings, "towns": towns})
+    assert kinds(flow).count("spatial_join") == 1
+    assert_same(flow["q1"], flow["q2"])
+
+
 async def test_a_plain_join_of_two_changing_tables_is_revised():
     random, flow = np.random.default_rng(0), fg.Flow()
     trucks = flow.input("trucks", {"n": int, "lon": float, "lat": float}, primary_key="n")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flowgraph.core.expr import Expr
+from flowgraph.core.order import SortKey
 from flowgraph.core.specs import Aggregation
 from flowgraph.core.types import INTEGER
 from flowgraph.core.windows import Tumbling
@@ -20,15 +21,19 @@ _COUNTED = {"inflow": "enter", "outflow": "exit", "touches": "touch"}
 def flows(events: Node, attributes: int, window: Tumbling | None) -> Node:
     """For each region, and each window if there are any, how often its border was met."""
     columns = events.columns
-    event, keys = columns[EVENT], tuple(columns[REGION : REGION + 1 + attributes])
-    calls = tuple(
+    event, time, region = columns[EVENT], columns[TIME], columns[REGION]
+    newest = (  # A region that is replaced may get other attributes, and still has one row.
+        Aggregation("arg", (each, time), each.type, order=(SortKey(1, True),), label=each.name)
+        for each in columns[REGION + 1 : REGION + 1 + attributes]
+    )
+    counts = (
         Aggregation("count", (event,), INTEGER, where=call("=", event, literal(kind)), label=name)
         for name, kind in _COUNTED.items()
     )
     counted = filtered(events, [call("in", event, *map(literal, _COUNTED.values()))])
-    node = Aggregate((counted,), keys, calls, window, window and columns[TIME])
+    node = Aggregate((counted,), (region,), (*newest, *counts), window, time if window else None)
     exprs: list[Expr] = [*node.columns, call("-", *node.columns[-3:-1])]
-    names = [*(each.name for each in keys), *_COUNTED, "net"]
+    names = [*node.schema.names[bool(window) :], "net"]
     if window:
         exprs.insert(1, window.end(exprs[0]))
         names = ["window_start", "window_end", *names]

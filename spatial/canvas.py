@@ -1,6 +1,7 @@
 """A map in longitude and latitude, on matplotlib."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path as Outline
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from flowgraph.core.errors import PlanError
 from flowgraph.spatial.curves import simple_parts
@@ -55,7 +56,7 @@ class Canvas:
         axes.set(xlim=(west, east), ylim=(max(south, -90), min(north, 90)), aspect=1 / squeeze[0])
         for axis, signs in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):
             axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 3, 5, 10]))
-            axis.set_major_formatter(lambda value, _, signs=signs: _degrees(value, signs))
+            axis.set_major_formatter(FuncFormatter(partial(_degrees, signs)))
         axes.tick_params(labelsize=8, colors="#555555")
         axes.spines[:].set_color("#bbbbbb")
 
@@ -183,7 +184,7 @@ def _widest_gap(parts: Shapes) -> float:
     return float(west[gaps.argmax() + 1] - gaps.max() / 2)
 
 
-def _degrees(value: float, signs: str) -> str:
+def _degrees(signs: str, value: float, _: int) -> str:
     value = round((float(value) + 180) % 360 - 180, 7)
     return f"{abs(value):.10g}°{signs[value < 0] if value % 180 else ''}"
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 import shapely.geometry
@@ -18,6 +17,7 @@ from flowgraph.spatial.coordinates import import_extra
 from flowgraph.spatial.gpx import read_shapes
 from flowgraph.spatial.shapes import Shapes, stretches
 from flowgraph.spatial.source import is_topojson
+from flowgraph.spatial.topojson import checked_topology
 
 _WKB_SLICE = 2**18
 _NO_GEOMETRY = (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError)
@@ -148,7 +148,8 @@ def _read_geoparquet(path: Path) -> Features:
 
 def _read_with_gdal(path: Path, layer: str | None) -> Features:
     pyogrio = import_extra("pyogrio", f"Reading {path.name}")
-    origin = f"TopoJSON:{path}" if is_topojson(path) else path
+    is_topology = is_topojson(path)
+    origin = checked_topology(path) if is_topology else path
     layers = [name for name, geometry in pyogrio.list_layers(origin) if geometry]
     if not layers:
         raise ValueError("it holds no geometry")
@@ -157,7 +158,7 @@ def _read_with_gdal(path: Path, layer: str | None) -> Features:
     if layer is not None and layer not in layers:
         raise PlanError(f"{path}: it has no layer {layer}. {suggest(layer, layers)}")
     about, table = pyogrio.read_arrow(origin, layer=layer or layers[0])
-    if is_topojson(path) and table["id"].null_count == len(table):  # GDAL always gives one.
+    if is_topology and table["id"].null_count == len(table):  # GDAL always gives one.
         table = table.drop_columns(["id"])
     name = about["geometry_name"] or "wkb_geometry"
     return Features(table.drop_columns([name]), from_wkb(table[name]), about["crs"])
@@ -165,9 +166,11 @@ def _read_with_gdal(path: Path, layer: str | None) -> Features:
 
 def from_wkb(column: pa.ChunkedArray) -> Shapes:
     shapes = np.empty(len(column), object)
-    sizes = pc.binary_length(column.cast(pa.large_binary())).fill_null(0).to_numpy()
+    # Arrow's to_numpy would import pandas, which takes longer than opening a saved set.
+    texts = np.fromiter(column.to_pylist(), object)
+    sizes = np.array([len(each or b"") for each in texts], np.int64)
     for part in stretches(sizes + 200, _WKB_SLICE):
-        shapes[part] = shapely.from_wkb(column[part].to_numpy(), on_invalid="fix")
+        shapes[part] = shapely.from_wkb(texts[part], on_invalid="fix")
     return shapes
 
 

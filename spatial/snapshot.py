@@ -1,16 +1,16 @@
 """One version of a GeoSet, which never changes."""
 
+import itertools
 import threading
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import shapely
 
-from flowgraph.core.arrays import Indices, Mask
+from flowgraph.core.arrays import Indices
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.spatial.members import Members, merge_members
 from flowgraph.spatial.shapes import is_region
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 
 class _Known(NamedTuple):
-    version: int
-    get: "Callable[[], CellIndex] | None"
+    revisions: Indices
+    get: "Callable[[], CellIndex]"
     """A call, so that opening a file need not load the kernels."""
 
 
-_version = attrgetter("version")
+_VERSIONS = itertools.count(1)
 
 
 class Snapshot:
@@ -44,9 +44,10 @@ class Snapshot:
         self.ids, self.id_column, self.attributes, self.geometries, self.repaired = members
         self.present = np.ones(len(self.ids), np.bool_)
         self.version = 0
+        """Higher in each later version, and never given out twice."""
         self.revisions = np.zeros(len(self.ids), np.int64)
         """The version in which each member last changed."""
-        self._known = _Known(0, index) if index else _Known(-1, None)
+        self._known = _Known(self.revisions, index) if index else None
         self._newest = [self._known]
         """Shared by all versions, since an earlier one may get its index after this is made."""
         self._building = threading.Lock()
@@ -91,24 +92,24 @@ class Snapshot:
     def index(self) -> "CellIndex":
         """Of the regions. Slow the first time, so an event loop should ask from a thread.
 
-        It is made from an earlier version's, where there is one, by redoing what has changed.
+        It is made from another version's, where there is one, by redoing what has changed.
         """
-        if self._known.version == self.version and self._known.get:
+        if self._known and self._known.revisions is self.revisions:
             return self._known.get()
         from flowgraph.spatial.index import build_index
         from flowgraph.spatial.reindex import update_index
 
         with self._building:
-            usable = (k for k in (self._known, *self._newest) if k.version <= self.version)
-            version, older = max(usable, key=_version)
-            changed = (self.revisions > version).nonzero()[0]
-            index = (
-                update_index(older(), self.geometries, changed)
-                if older
-                else build_index(self.geometries)
-            )
-            self._known = _Known(self.version, lambda: index)
-            self._newest[0] = max(self._known, *self._newest, key=_version)
+            known = (each for each in (*self._newest, self._known) if each)
+            # It may be of a later version, or of a history that a restart has left.
+            if base := next((each for each in known if len(each.revisions) <= len(self.ids)), None):
+                theirs = np.full(len(self.ids), -1)
+                theirs[: len(base.revisions)] = base.revisions
+                changed = (self.revisions != theirs).nonzero()[0]
+                index = update_index(base.get(), self.geometries, changed)
+            else:
+                index = build_index(self.geometries)
+            self._newest[0] = self._known = _Known(self.revisions, lambda: index)
             return index
 
     @cached_property
@@ -156,7 +157,7 @@ class Snapshot:
 
     def _next(self, members: Members, changed: Indices, are_present: bool) -> "Snapshot":
         after = Snapshot(members)
-        after.version, after._known, after._newest = self.version + 1, *self._newest, self._newest
+        after.version, after._known, after._newest = next(_VERSIONS), *self._newest, self._newest
         after.present[: len(self.ids)] = self.present
         after.revisions[: len(self.ids)] = self.revisions
         after.present[changed], after.revisions[changed] = are_present, after.version

@@ -92,7 +92,7 @@ def load(path: Path) -> Snapshot:
                 return Snapshot(members)
             numbers = {name: int(manifest["index"][name]) for name in _NUMBERS}
             arrays = {name: _array(archive, name) for name in _ARRAYS}
-            if not (numbers["size"] <= len(members.ids) and _is_sound(**arrays, **numbers)):
+            if not (numbers["size"] <= len(members.ids) and _is_sound(arrays, numbers)):
                 raise ValueError("the parts of its index do not fit together")
     except PlanError:
         raise
@@ -122,11 +122,12 @@ def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     return array.astype(_ARRAYS[name], order="C", casting="equiv", copy=False)
 
 
-def _is_sound(depth: int, size: int, patch_shift: int, **parts: Any) -> bool:
+def _is_sound(parts: dict[str, NDArray[Any]], numbers: dict[str, int]) -> bool:
     """Kernels check no bounds, so this does. A checksum is no guard against an edited file."""
     frame, grid, tiles, patches, covers, starts, edges, points, owners, cells, begins = (
         parts[name] for name in _ARRAYS
     )
+    depth, size, patch_shift, _ = (numbers[name] for name in _NUMBERS)
     children, cell, cover, shift = np.ascontiguousarray(tiles.T)
     parents, ends = children.nonzero()[0], (covers == _NO_MORE).nonzero()[0]
     sizes, lists = np.diff(starts.astype(np.int64)), np.ascontiguousarray(patches[:, 3])

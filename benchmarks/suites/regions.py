@@ -61,7 +61,7 @@ def keep(folder: Path) -> Trial:
     """Each step ends with a look-up, so that no work is put off. Memory needs a new process."""
     fg.GeoSet(shapely.box(0, 0, 1, 1)).locate(0.5, 0.5)  # Loads the kernels.
     towns = fg.GeoSet.read(folder / "towns.parquet")
-    shape, figures = towns.get(0).geometry, dict[str, float]()
+    shape, figures = towns.geometries[0], dict[str, float]()
     [place] = shape.point_on_surface().coords
 
     def finish(step: str, geoset: fg.GeoSet, start: float) -> None:

@@ -85,6 +85,16 @@ def test_a_bad_change_is_refused_and_leaves_the_set_as_it_was(change, message):
     assert geoset.snapshot() is before
 
 
+def test_two_histories_of_one_snapshot_do_not_mix():
+    first = GeoSet([box(x, 0, x + 1, 1) for x in range(9)]).snapshot()
+    left, right = first.without(np.array([0])), first.without(np.array([8]))
+    found = [
+        each.locator.many(np.array([0.5, 8.5]), np.full(2, 0.5), True)[1].tolist()
+        for each in (left, right, first)
+    ]
+    assert found == [[8], [0], [0, 8]]
+
+
 def test_an_invalid_region_is_repaired_and_named_until_it_is_replaced(caplog):
     geoset = GeoSet()
     geoset.add("tie", BOW_TIE)

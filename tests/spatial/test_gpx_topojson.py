@@ -16,7 +16,9 @@ GPX = """<?xml version="1.0" encoding="{encoding}"?>
     <trkpt lat="0.5" lon="-1"><ele>3</ele><time>2024-01-01T10:00:00Z</time></trkpt>
     <trkpt lat="0.5" lon="2"><time>2024-01-01T06:30:30.000-03:30</time></trkpt>
   </trkseg></trk>
-  <trk><trkseg><trkpt lat="{lat}" lon="0.5"><time> 2024-01-01T10:00:00 </time></trkpt></trkseg></trk>
+  <trk><trkseg>
+    <trkpt lat="{lat}" lon="0.5"><time> 2024-01-01T10:00:00 </time></trkpt>
+  </trkseg></trk>
 </gpx>"""
 
 TOPOLOGY = {
@@ -87,8 +89,23 @@ def test_a_bad_gpx_file_is_refused_with_the_cause(tmp_path, text, message):
 
 @pytest.mark.parametrize(("name", "sort"), [("t.topojson", 0), ("t.json", 0), ("t.json", 1)])
 async def test_topojson_is_read(tmp_path, name, sort):
-    (tmp_path / name).write_text(json.dumps(TOPOLOGY, sort_keys=sort))
+    (tmp_path / name).write_text(json.dumps(TOPOLOGY, sort_keys=sort), "utf-8-sig")
     towns = GeoSet.read(tmp_path / name, id="name")
     assert shapely.equals(towns.geometries, [box(10, 40, 11, 41), box(11, 40, 12, 41)]).all()
     flow = await run("CREATE VIEW v AS SELECT id, name FROM t", {"t": tmp_path / name})
     assert flow["v"].to_dicts() == [{"id": 0, "name": "Άλφα"}, {"id": 1, "name": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ('"Polygon"', '"polygon"', r"'polygon' - at .*geometries\[0\].type"),
+        ("[[0, 1]]", '[["0", 1]]', r"got `str` - at .*geometries\[0\].arcs"),
+        ("[[0, 1]]", "[[0, 3]]", "geometry 1 of towns has arc 3, but there are 3"),
+        ("[0.5, 0.5]", "[null, 0.5]", "transform.scale"),
+    ],
+)
+def test_topojson_that_would_lose_a_shape_is_refused(tmp_path, right, wrong, message):
+    (tmp_path / "t.topojson").write_text(json.dumps(TOPOLOGY).replace(right, wrong))
+    with pytest.raises(PlanError, match=message):
+        GeoSet.read(tmp_path / "t.topojson")

@@ -85,7 +85,7 @@ def test_opening_loads_no_kernel():
     script = f"""if True:
         import sys, flowgraph
         assert len(flowgraph.GeoSet.open({str(FORMAT_1)!r})) == 4
-        assert "flowgraph.spatial.tiles" not in sys.modules
+        assert not {{"numba", "pandas"}} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
 

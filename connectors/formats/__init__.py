@@ -82,6 +82,9 @@ class Encoder:
     readable_early = True
     """Whether rows can be read before the file is closed."""
 
+    def __init__(self, options: Options, extension: str) -> None:
+        pass
+
     def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
         raise NotImplementedError
 

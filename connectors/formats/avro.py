@@ -76,9 +76,6 @@ def _locate(name: str, start: int, records: list[Any], row: int) -> tuple[str, A
 
 
 class AvroEncoder(Encoder):
-    def __init__(self, options: Options, extension: str) -> None:
-        pass
-
     def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
         self._rows = RowWriter(schema).dicts
         self._writer = Writer(stream, avro_schema(schema), codec="deflate")

@@ -99,9 +99,6 @@ def _locate(name: str, start: int, values: list[bytes], place: int) -> tuple[str
 
 
 class MsgpackEncoder(Encoder):
-    def __init__(self, options: Options, extension: str) -> None:
-        pass
-
     def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
         self._stream, self._rows = stream, row_maker(schema)
 

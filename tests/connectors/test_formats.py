@@ -1,6 +1,7 @@
 """The formats of messages, and those of them that are files too."""
 
 import io
+import sys
 from base64 import b64encode
 from datetime import date, time
 from decimal import Decimal
@@ -243,3 +244,10 @@ async def test_json_lines_that_lack_most_declared_columns_are_told_of(file, capl
     assert not caplog.text
     await read(file("b.jsonl", '{"n":1,"x":2,"y":3}'), declared)
     assert "lack most of the declared columns: lon, lat. They have the keys n, x, y" in caplog.text
+
+
+def test_a_format_whose_extra_is_missing_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastavro", None)
+    monkeypatch.delitem(sys.modules, "flowgraph.connectors.formats.avro", raising=False)
+    with pytest.raises(PlanError, match=r"pip install '.\[avro\]'"):
+        decoder_of(ROW, format="avro")

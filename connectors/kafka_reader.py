@@ -46,6 +46,7 @@ _OF_THE_GROUP = ("group.id", "group.protocol", "partition.assignment.strategy")
 _SETTINGS = {
     "auto.commit.interval.ms": 200,
     "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 50,  # A fetch that waits for a quiet partition holds up the busy ones.
     "max.poll.interval.ms": 86_400_000,  # A sink that is blocked is no reason to leave the group.
 }
 _PASSING = {KafkaError._NO_OFFSET, KafkaError._WAIT_COORD, KafkaError.REBALANCE_IN_PROGRESS}
@@ -67,6 +68,7 @@ class KafkaReader(Reader):
         """Where each partition ended when the flow first reached the cluster."""
         self._next: dict[int, int] = {}
         """For the partitions that have been read, or sought."""
+        self._done: dict[int, TopicPartition] = {}
         self._reading: set[int] = set()
         self._news: list[Messages] = []
         self._clients: list[Consumer] = []
@@ -111,9 +113,9 @@ class KafkaReader(Reader):
     async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
         if self._group:
             note = f"{_NOTE}{self._terms.settled}" if self._terms.stateful else ""
-            offset = TopicPartition(self._topic.name, int(partition), position + 1, note)
-            with suppress(KafkaException):  # It has gone to another member, which reads it again.
-                self._consumer.store_offsets(offsets=[offset])
+            number = int(partition)
+            self._done[number] = TopicPartition(self._topic.name, number, position + 1, note)
+            self._store(number)
 
     async def close(self) -> None:
         """Closing commits, which with the cluster down takes long, so nothing may wait for it."""
@@ -190,6 +192,13 @@ class KafkaReader(Reader):
         self._news += [Messages(str(number), backlog=True) for number in starts]
         assign = self._consumer.assign if self._shares else self._consumer.incremental_assign
         assign(self._named(starts))
+        for number in starts.keys() & self._done.keys():  # A rebalance can undo a commit.
+            if self._done[number].offset > committed.get(number, 0):
+                self._store(number)
+
+    def _store(self, number: int) -> None:
+        with suppress(KafkaException):  # It has gone to another member, which reads it again.
+            self._consumer.store_offsets(offsets=[self._done[number]])
 
     def _on_assign(self, _: Consumer, given: list[TopicPartition]) -> None:
         self._take([each.partition for each in given])

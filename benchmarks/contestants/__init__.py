@@ -16,7 +16,7 @@ CONTESTANTS: dict[str, tuple[str, ...]] = {
     "bytewax": _BYTEWAX,
     "bytewax_by_hand": _BYTEWAX,
     "bytewax_kafka": (*_BYTEWAX, "confluent-kafka", "prometheus-client", "fastavro", "requests"),
-    "quixstreams": ("quixstreams", "msgspec"),
+    "quixstreams": ("quixstreams==3.28.1", "msgspec"),
     "pathway": ("pathway==0.33.0", "opentelemetry-sdk==1.39.1"),
     "flink": ("apache-flink==2.3.0",),
     "csp": ("csp==0.19.1",),

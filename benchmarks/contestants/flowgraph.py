@@ -18,6 +18,7 @@ from benchmarks.trial import Trial, timed
 from benchmarks.workloads import START_MS
 from flowgraph.spatial import GeoSet
 
+CROSSINGS = "CREATE VIEW visits AS SELECT * FROM crossings(pings, towns, key => truck)"
 TRAFFIC = {
     "W1": """
         CREATE VIEW W1 AS SELECT ts, regionId, AVG(speed) FROM stream(agent, 1000)
@@ -52,7 +53,7 @@ def crossings_flow(folder: Path, batch_size: int | None) -> fg.Flow:
     options = {"batch_size": batch_size} if batch_size else {}
     flow.source("pings", pings, in_order_per="truck", **options)
     flow.source("towns", str(folder / "towns.parquet"))
-    flow.sql("CREATE VIEW visits AS SELECT * FROM crossings(pings, towns, key => truck)")
+    flow.sql(CROSSINGS)
     return flow
 
 
@@ -82,7 +83,29 @@ def traffic_trial(flow: fg.Flow, query: str) -> Trial:
 
 def crossings(folder: Path, batch_size: int | None) -> Trial:
     flow = crossings_flow(folder, batch_size)
-    seconds = asyncio.run(seconds_to_finish(flow, "pings"))
+    return crossed(flow, asyncio.run(seconds_to_finish(flow, "pings")))
+
+
+def pushed_crossings(folder: Path, batch_size: int) -> Trial:
+    """Sends that are waiting for the graph become one step."""
+    flow, table = fg.Flow(), pq.read_table(folder / "pings.parquet")
+    pings = flow.input("pings", table.schema, in_order_per="truck")
+    flow.source("towns", str(folder / "towns.parquet"))
+    flow.sql(CROSSINGS)
+    batches = table.combine_chunks().to_batches(batch_size)
+
+    async def push() -> float:
+        await flow.start()
+        start = time.perf_counter()
+        for batch in batches:
+            await pings.send_many(batch)
+        await flow.stop()
+        return time.perf_counter() - start
+
+    return crossed(flow, asyncio.run(push()))
+
+
+def crossed(flow: fg.Flow, seconds: float) -> Trial:
     events = [
         (row["truck"], row["town"], row["event"], row["ts"].timestamp() - START_MS / 1000)
         for row in flow["visits"].to_dicts()
@@ -111,13 +134,8 @@ def latency(pauses: Sequence[float]) -> Trial:
 
 def routes(folder: Path, batch_size: int) -> Trial:
     towns = GeoSet.read(folder / "towns.parquet")
-
-    def match(batch: object) -> list[pa.Array]:
-        found = towns.route(batch)
-        return [found[name].chunk(0) for name in ("curve", "id")]
-
     lines = shapely.linestrings(np.load(folder / "routes.npz")["routes"])
-    return time_routes(lines, batch_size, match)
+    return time_routes(lines, batch_size, lambda batch: towns.passes(batch)[:2])
 
 
 def report(folder: Path) -> Trial:

@@ -37,9 +37,11 @@ async def abandonable(
     except asyncio.CancelledError:
         scope.cancel()
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([task], timeout=patience)
-        task.cancel()
+        try:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([task], timeout=patience)
+        finally:
+            task.cancel()
         raise
     task.result()
 

@@ -10,7 +10,7 @@ demo: $(UV)
 	$(RUN) --no-dev flowgraph demo
 
 test: $(UV)
-	$(RUN_DEV) pytest $(ARGS)
+	$(RUN_DEV) pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)
 
 check: $(UV)
 	$(RUN_DEV) ruff check

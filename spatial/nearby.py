@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from flowgraph.core.arrays import Indices
 from flowgraph.spatial.column import Geometries, distances, holds
 from flowgraph.spatial.points import EARTH_RADIUS, metres_between, read_points
+from flowgraph.spatial.predicates import TAKES_BORDER
 from flowgraph.spatial.snapshot import Snapshot
 
-_TAKES_BORDER = {"contains": False, "covers": True, "intersects": True}
 _KINDS = shapely.GeometryType
 _REGIONS = [_KINDS.MISSING, _KINDS.POLYGON, _KINDS.MULTIPOLYGON]
 
@@ -26,7 +26,7 @@ class Nearby:
         """The predicate holds of a member and a geometry, in that order."""
         self._snapshot, self._predicate = snapshot, predicate
         kinds = shapely.get_type_id(snapshot.geometries)
-        self.locates = predicate in _TAKES_BORDER and bool(np.isin(kinds, _REGIONS).all())
+        self.locates = predicate in TAKES_BORDER and bool(np.isin(kinds, _REGIONS).all())
         self._are_points = bool(np.isin(kinds, [_KINDS.MISSING, _KINDS.POINT]).all())
 
     @cached_property
@@ -44,7 +44,7 @@ class Nearby:
         """The rows and members of the pairs, if the column has only points and the set regions."""
         if not self.locates or (points := read_points(column)) is None:
             return None
-        rows, members = self._snapshot.locator.many(*points, _TAKES_BORDER[self._predicate])
+        rows, members = self._snapshot.locator.many(*points, TAKES_BORDER[self._predicate])
         return rows, members
 
     def search(

@@ -6,4 +6,7 @@ CONVERSE = {name: name for name in _SYMMETRIC}
 CONVERSE |= {"contains": "within", "within": "contains"}
 CONVERSE |= {"covers": "covered_by", "covered_by": "covers"}
 
+TAKES_BORDER = {"contains": False, "covers": True, "intersects": True}
+"""Those that the H3 index answers for a region and a point, and whether the border counts."""
+
 BY_SQL_NAME = {f"st_{name.replace('_', '')}": name for name in CONVERSE}

@@ -151,7 +151,7 @@ class Crossings(Operator):
 
     def _open_slots(self) -> Indices:
         slots = self._keys.slots()
-        return slots[self._tracks.values[slots, tracks.IS_OPEN].nonzero()[0]]
+        return slots.compress(self._tracks.values[slots, tracks.IS_OPEN] != 0)
 
     def _hold(self) -> None:
         """Small batches are sorted together, which spares the pile its merges."""
@@ -202,9 +202,9 @@ class Crossings(Operator):
         for start in range(0, batch.size, _PIECE):
             part = slice(start, start + _PIECE)
             pings = slots[part], times[part], lon[part], lat[part], first_ping + start
-            made = self._moves, self._ways, self._refused, driven[part]
+            given = *pings, self._watermark, *self._limits, *state
             count, refusals = tracks.link(
-                index, *pings, self._watermark, *self._limits, *state, *made
+                index, *given, self._moves, self._ways, self._refused, driven[part]
             )
             if refusals:
                 yield from self._failures(batch.slice(start, part.stop))
@@ -271,11 +271,8 @@ class Crossings(Operator):
     def _assemble(self, events: Indices, spots: Degrees) -> Batch:
         times, kinds, members, numbers = events
         pings = self._recent.take(numbers)
-        made = [
-            arrays.column(times, TIMESTAMP),
-            pings.column(0),
-            _EVENT_NAMES.take(kinds).column(0),
-        ]
+        made = [arrays.column(times, TIMESTAMP), pings.column(0)]
+        made += _EVENT_NAMES.take(kinds).columns()
         made += [arrays.column(spots[0], FLOAT), arrays.column(spots[1], FLOAT)]
-        events = Batch(made, len(times)).beside(self._regions.take(members))
-        return events.beside(pings.select(range(1, pings.width))) if pings.width > 1 else events
+        rows = Batch(made, len(times)).beside(self._regions.take(members))
+        return rows.beside(pings.select(range(1, pings.width))) if pings.width > 1 else rows

@@ -22,6 +22,9 @@ def crossings(folder: Path, batch_size: int | None) -> Trial:
     return time_crossings(folder, batch_size, index)
 
 
+pushed_crossings = crossings
+
+
 @functools.cache
 def _triangles(folder: Path) -> tuple[CellTree2d, Array]:
     data = np.load(folder / "triangles.npz")

@@ -21,6 +21,9 @@ def crossings(folder: Path, batch_size: int | None) -> Trial:
     return time_crossings(folder, batch_size, index)
 
 
+pushed_crossings = crossings
+
+
 def prepared_towns(folder: Path) -> Array:
     towns: Array = shapely.get_parts(shapely.from_wkb((folder / "towns.wkb").read_bytes()))
     shapely.prepare(towns)
@@ -38,7 +41,7 @@ def locate(folder: Path, batch_size: int | None) -> Trial:
 
     def one(x: float, y: float) -> Array:
         town: Array = tree.query(shapely.points(x, y))
-        return town[shapely.intersects_xy(towns[town], x, y)]
+        return town.compress(shapely.intersects_xy(towns[town], x, y))
 
     return time_locating(folder, batch_size, many, one)
 
@@ -67,7 +70,8 @@ def report(folder: Path) -> Trial:
         lines, line_pair = shapely.get_parts(shapely.line_merge(shared), return_index=True)
         ends = [shapely.get_point(lines, end) for end in (0, -1)]
         for loop in shapely.is_closed(lines).nonzero()[0]:
-            ends[0][loop] = ends[1][loop] = shapely.Point(min(lines[loop].coords))
+            if shapely.intersects(lines[line_pair == line_pair[loop]], ends[0][loop]).sum() == 1:
+                ends[0][loop] = ends[1][loop] = shapely.Point(min(lines[loop].coords))
         points = np.concatenate([parts[is_point], *ends])
         xy, of = shapely.get_coordinates(points, return_index=True)
         return [*pairs[:, np.concatenate([pair[is_point], line_pair, line_pair])[of]], *xy.T]

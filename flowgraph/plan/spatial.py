@@ -13,14 +13,14 @@ from flowgraph.spatial.crossings import KEY, TIME, CrossingsSpec
 from flowgraph.spatial.joining import JoinSpec
 from flowgraph.spatial.names import distinct_fields
 from flowgraph.spatial.passing import PassesSpec
+from flowgraph.spatial.predicates import TAKES_BORDER
 
 
 @dataclass(frozen=True, eq=False)
-class Crossings(Node):
-    """It reads the pings and, if they are no GeoSet, the regions."""
+class Fenced(Node):
+    """It reads what moves and, if they are no GeoSet, the regions."""
 
-    spec: CrossingsSpec
-    kind = "crossings"
+    spec: CrossingsSpec | PassesSpec
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -30,13 +30,19 @@ class Crossings(Node):
     def grows(self) -> bool:
         return True
 
-    @cached_property
-    def times(self) -> tuple[int, ...]:
-        return (TIME,)
-
     @property
     def clocks(self) -> tuple[Node, ...]:
         return self.inputs[:1]
+
+
+@dataclass(frozen=True, eq=False)
+class Crossings(Fenced):
+    spec: CrossingsSpec
+    kind = "crossings"
+
+    @cached_property
+    def times(self) -> tuple[int, ...]:
+        return (TIME,)
 
     @property
     def waits_for(self) -> str | None:
@@ -55,23 +61,9 @@ class Crossings(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Passes(Node):
-    """It reads the routes and, if they are no GeoSet, the regions."""
-
+class Passes(Fenced):
     spec: PassesSpec
     kind = "passes"
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return self.spec.schema
-
-    @cached_property
-    def grows(self) -> bool:
-        return True
-
-    @property
-    def clocks(self) -> tuple[Node, ...]:
-        return self.inputs[:1]
 
     @property
     def detail(self) -> str:
@@ -134,7 +126,7 @@ class SpatialJoin(Join):
     def detail(self) -> str:
         spec = self.spec
         tests = " AND ".join(map(str, filter(None, (self.condition, spec.residual))))
-        index = "H3 index" if spec.makes_points and spec.predicate != "dwithin" else "index"
+        index = "H3 index" if spec.makes_points and spec.predicate in TAKES_BORDER else "index"
         return f"{spec.kind} join on {tests}, by an {index} of the {('left', 'right')[spec.side]}"
 
     def edge(self, port: int) -> str:

@@ -67,7 +67,7 @@ def _build(node: Node) -> Operator:
             if node.window is None:
                 return _make("over", clause, node.finite)
             return _make("window_over", clause, node.time, node.window)
-        case spatial.Crossings() | spatial.Passes() | spatial.SpatialJoin():
+        case spatial.Fenced() | spatial.SpatialJoin():
             return node.spec.operator()
         case joining.Join():
             table_ends = node.match.table is not None and node.inputs[node.match.table].finite

@@ -7,7 +7,7 @@ from flowgraph.plan.joining import Join
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.rowwise import Scan, Union
-from flowgraph.plan.spatial import Crossings, Passes, SpatialJoin
+from flowgraph.plan.spatial import Crossings, Fenced, SpatialJoin
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.sequencer import Route
 from flowgraph.runtime.station import Station
@@ -30,18 +30,18 @@ def look_ups(graph: Graph) -> Iterator[tuple[Node, Node]]:
     for node in graph.nodes:
         if isinstance(node, Join) and (side := node.match.table) is not None:
             yield node.inputs[side], node.inputs[1 - side]
-        elif isinstance(node, Crossings | Passes) and len(node.inputs) > 1:
+        elif isinstance(node, Fenced) and len(node.inputs) > 1:
             yield node.inputs[1], node.inputs[0]
 
 
 def regions(node: Node) -> Regions | None:
-    return node.spec.regions if isinstance(node, Crossings | Passes | SpatialJoin) else None
+    return node.spec.regions if isinstance(node, Fenced | SpatialJoin) else None
 
 
 def fenced(graph: Graph) -> Iterator[tuple[Origin, Regions]]:
     """Each keyed origin whose rows are the regions of crossings or passes."""
     for node in graph.nodes:
-        if isinstance(node, Crossings | Passes) and len(node.inputs) > 1:
+        if isinstance(node, Fenced) and len(node.inputs) > 1:
             yield from ((origin, node.spec.regions) for origin in node.inputs[1].origins)
 
 

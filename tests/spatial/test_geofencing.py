@@ -159,6 +159,21 @@ async def test_a_visit_has_its_times_and_the_distance_driven_inside(live):
     ]
 
 
+@pytest.mark.parametrize("size", [1, 7, 1000])
+async def test_visits_are_the_passes_of_the_whole_tracks(size):
+    random = np.random.default_rng(size)
+    towns = fg.GeoSet(lattice_regions(random, 1e-3, (12, 42)))
+    tracks = random.uniform(0, 8e-3, (3, 30, 2)) + np.array([12, 42])
+    pings = [ping(s, *tracks[truck, s], truck) for s in range(30) for truck in range(3)]
+    flow = fg.Flow()
+    sent = flow.source("pings", pings, Ping, in_order_per="truck", batch_size=size)
+    visits = sent.visits(flow.source("towns", towns)).view("visits")
+    await flow.run()
+    passes = towns.route(shapely.linestrings(tracks)).select(["curve", "id", "metres"])
+    found = sorted(tuples(visits.to_arrow().select(["truck", "region_id", "distance"])))
+    assert found == [(*row[:2], pytest.approx(row[2], abs=1e-3)) for row in sorted(tuples(passes))]
+
+
 async def test_views_of_a_live_fleet_follow_each_ping():
     flow = fg.Flow()
     pings, towns = flow.input("pings", Ping, in_order_per="truck"), fg.GeoSet(TOWNS)

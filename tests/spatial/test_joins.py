@@ -162,6 +162,24 @@ async def test_a_stream_sees_a_set_as_it_stands_and_its_windows_close():
         assert ["swapped" in row["reason"] for row in flow.errors.to_dicts()] == [True]
 
 
+async def test_a_stream_looks_up_fences_that_are_declared_in_sql():
+    flow = fg.Flow()
+    view = flow.sql(f"""
+        CREATE TABLE pings (ts TIMESTAMP, lon DOUBLE, lat DOUBLE);
+        CREATE TABLE fences (id VARCHAR PRIMARY KEY, geometry GEOMETRY);
+        SELECT t.id, count(*) FROM stream(pings, 60000) p LEFT JOIN fences t ON {CONDITIONS[0]}
+        GROUP BY t.id""")
+    pings, fences = flow.input("pings"), flow.input("fences")
+    async with flow:
+        await pings.send((at(0), 0.5, 0.5))
+        await fences.upsert(("A", box(0, 0, 1, 1).wkt))
+        await pings.send((at(1), 0.5, 0.5))
+        await fences.delete("A")
+        await pings.send_many([(at(2), 0.5, 0.5), (at(70), 0.5, 0.5)])
+        await flow.sync()
+        assert_same(view, [("A", 1), (None, 2)])
+
+
 async def test_a_bad_route_or_region_costs_only_its_row():
     line = shapely.LineString([(0.5, 0.5), (3, 3)])
     routes = pa.table({"route": [line.wkt, shapely.to_geojson(line), line.wkb_hex, "LINE"]})

@@ -25,7 +25,7 @@ def spatial_join(
         if not (tables and isinstance(condition, Call)):
             continue
         predicate = BY_SQL_NAME.get(condition.name)
-        if predicate in (None, "disjoint") or (predicate == "dwithin" and match.left_keys):
+        if predicate is None or predicate == "disjoint":
             continue
         a, b, *distance = (_own(each, len(inputs[0].schema)) for each in condition.args)
         if not (a and b and all(distance) and a[0] != b[0] and a[1].reads() and b[1].reads()):
@@ -36,10 +36,11 @@ def spatial_join(
         side = max(tables, key=lambda each: _fitness(inputs[each], shapes[each]))
         table, rest = inputs[side], [each for each in conditions if each != condition]
         regions, columns, chosen = _as_set(table, shapes[side]) or _as_rows(table, shapes[side])
+        if predicate == "dwithin" and match.left_keys and not regions.source:
+            continue  # Among many points, the key is likely to leave fewer pairs.
         # A GeoSet may change, and a row must be retracted with the partners that it has.
         is_safe = inputs[1 - side].grows or not regions.source
         looks_up = is_safe and (match.table == side or table.finite)
-        assert predicate
         spec = JoinSpec(
             kind=match.kind,
             side=side,

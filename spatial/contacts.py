@@ -166,7 +166,7 @@ def _count_rays(ends: FloatGrid, found: FloatGrid, row: int, start: int, stop: i
 def _compare(
     ends: FloatGrid, pieces: FloatGrid, runs: tuple[int, int, int, int], found: FloatGrid, size: int
 ) -> int:
-    """Add the contacts of two owners' pieces in a cell. Returns the size, or -1 for lack of room."""
+    """Add the contacts of two owners' pieces in a cell. Returns the size, or -1 if it is full."""
     start, spare = size, len(found)
     for i in range(runs[0], runs[1]):
         for j in range(runs[2], runs[3]):

@@ -17,14 +17,21 @@ from flowgraph.spatial.formats import column_of
 from flowgraph.spatial.geoset import GeoSet
 from flowgraph.spatial.shapes import Shapes, is_region
 
+_Sequence = list | tuple | np.ndarray
 _BATCH = 1024
 _FIRST_MULTI = shapely.GeometryType.MULTIPOINT
 
 
 class Asked(NamedTuple):
     shapes: Shapes
-    ids: pa.Array
-    """The keys of a mapping, the ids of a set, or else the positions."""
+    names: pa.Array | int
+    """The keys of a mapping, the ids of a set, or else the position of the first."""
+
+    @property
+    def ids(self) -> pa.Array:
+        if isinstance(self.names, int):
+            return arrays.column(np.arange(len(self.shapes)) + self.names)
+        return self.names
 
     def part(self, which: slice) -> "Asked":
         return Asked(self.shapes[which], self.ids[which])
@@ -41,19 +48,21 @@ class Asked(NamedTuple):
         if (regions := is_region(shapes)).any():
             ids = pa.table({"id": self.ids.filter(regions)})
             shapes[regions] = GeoSet(shapes[regions], attributes=ids).geometries
-        return Asked(shapes, self.ids)
+        return Asked(shapes, self.names)
 
     def error(self, position: int, problem: str) -> SchemaError:
         return SchemaError(f"geometry {self.ids[position].as_py()!r}: {problem}")
 
 
 def asked(given: Any, first: int = 0) -> Asked:
-    """From one geometry, WKT text or list of (lon, lat); or from a batch or a mapping of them."""
+    """From a geometry, WKT, WKB, (lon, lat) or list of those pairs; or a batch or a mapping."""
     if isinstance(given, Asked):
         return given
     ids = None
-    if isinstance(given, shapely.Geometry | str) or _are_points(given):
+    if isinstance(given, shapely.Geometry | str | bytes) or _are_points(given):
         given = [given]
+    elif isinstance(given, tuple) and _are_points([given]):
+        given = [[given]]
     elif isinstance(given, Mapping):
         given, ids = given.values(), column_of(list(given))
     elif isinstance(given, GeoSet):
@@ -61,7 +70,7 @@ def asked(given: Any, first: int = 0) -> Asked:
     elif hasattr(given, "crs"):
         given = given.geometry.to_crs("OGC:CRS84") if given.crs else given.geometry
     shapes = np.fromiter(given, object)
-    found = Asked(shapes, ids or arrays.column(np.arange(first, first + len(shapes))))
+    found = Asked(shapes, ids or first)
     for position in (~shapely.is_valid_input(shapes)).nonzero()[0].tolist():
         try:
             shapes[position] = _parse(shapes[position])
@@ -83,10 +92,10 @@ def asked_in_turn(given: Any) -> Iterator[Asked]:
 
 
 def _are_points(given: Any) -> bool:
-    if not isinstance(given, list | tuple | np.ndarray) or not len(given):
+    if not isinstance(given, _Sequence) or not len(given):
         return False
     head = given[0]
-    return isinstance(head, list | tuple | np.ndarray) and all(isinstance(x, Real) for x in head)
+    return isinstance(head, _Sequence) and len(head) > 0 and isinstance(head[0], Real)
 
 
 def _parse(item: str | bytes | Iterable[Any]) -> shapely.Geometry:

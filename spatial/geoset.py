@@ -29,6 +29,7 @@ from flowgraph.spatial.source import is_saved
 if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
     from flowgraph.spatial.listing import Out
+    from flowgraph.spatial.routes import Passes
 
 _log = logging.getLogger("flowgraph")
 _NAMED_IN_WARNING = 20
@@ -307,6 +308,13 @@ class GeoSet:
         from flowgraph.spatial.routes import route
 
         return route(self._now, curves, times)
+
+    def passes(self, curves: Any) -> "Passes":
+        """As `route`, but as NumPy arrays of positions and metres: for many small calls."""
+        from flowgraph.spatial.curves import asked
+        from flowgraph.spatial.routes import passes
+
+        return passes(self._now.index, asked(curves))
 
 
 def _require_same_types(before: Snapshot, after: Snapshot) -> None:

@@ -52,7 +52,7 @@ def _laps(shape: shapely.Geometry, reach: int) -> shapely.Geometry:
 
 def _parts(shape: shapely.Geometry) -> Shapes:
     parts, _ = simple_parts(np.array([shape]))
-    return parts[~shapely.is_empty(parts)]
+    return parts.compress(~shapely.is_empty(parts))
 
 
 def _turned(part: shapely.Geometry, turns: int) -> shapely.Geometry:

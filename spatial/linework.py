@@ -29,7 +29,7 @@ class Edges(NamedTuple):
         return Edges(self.ends[which], self.owners[which])
 
     def then(self, more: "Edges") -> "Edges":
-        return Edges(*map(np.concatenate, zip(self, more, strict=True)))
+        return Edges(np.vstack([self.ends, more.ends]), np.hstack([self.owners, more.owners]))
 
 
 def edges_of(shapes: Shapes) -> Edges:
@@ -75,8 +75,8 @@ def first_alike(*columns: NDArray[Any]) -> Indices:
     """For each row of some 64-bit columns, the first row that has the same bits."""
     rows = np.column_stack([column.view(np.int64) for column in columns])
     keys = pa.Array.from_buffers(pa.binary(8 * len(columns)), len(rows), [None, pa.py_buffer(rows)])
-    numbers = keys.dictionary_encode().indices.to_numpy()
-    return np.diff(np.maximum.accumulate(numbers), prepend=-1).nonzero()[0][numbers]
+    numbers: Indices = keys.dictionary_encode().indices.to_numpy()
+    return np.diff(np.maximum.accumulate(numbers), prepend=-1).nonzero()[0].take(numbers)
 
 
 class Linework:

@@ -18,8 +18,9 @@ from flowgraph.spatial.compiling import ZERO, inlined, kernel
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.curves import Asked, asked, simple_parts
 from flowgraph.spatial.index import CellIndex
-from flowgraph.spatial.patches import is_clear
+from flowgraph.spatial.patches import is_clear, look_ahead
 from flowgraph.spatial.points import EARTH_RADIUS
+from flowgraph.spatial.shapes import is_region
 from flowgraph.spatial.snapshot import Snapshot
 from flowgraph.spatial.tiles import INSIDE, Index
 from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP, Marks, trace
@@ -30,6 +31,7 @@ _METRES, _ENTRY, _EXIT, _WIDTH = 0, 1, 4, 7
 """The rows of the passes' figures. An entry or an exit is three: lon, lat and time."""
 
 _SHORT = 1e-3
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(9, -1, -1))
 _NO_TIMES = np.empty(0)
 
 
@@ -44,10 +46,23 @@ class Traced(NamedTuple):
     floats: Degrees
 
 
+class Passes(NamedTuple):
+    """The stays of routes in regions, by route and then in order of entry."""
+
+    curves: Indices
+    """Positions among the routes that were given."""
+    members: Indices
+    metres: Degrees
+    ends: Degrees
+    """Six rows: the lon, lat and time of each entry, and those of each exit."""
+
+
 def trace_curves(index: CellIndex, curves: Asked) -> Traced:
-    parts, owners = simple_parts(curves.shapes)
-    for part in (shapely.get_dimensions(parts) == 2).nonzero()[0]:
-        raise curves.error(int(owners[part]), "it is a region, and a route must be a line.")
+    parts, owners = curves.shapes, np.arange(len(curves.shapes))
+    if max(shapely.get_type_id(parts).tolist(), default=0) >= shapely.GeometryType.POLYGON:
+        parts, owners = simple_parts(parts)
+        for part in is_region(parts).nonzero()[0]:
+            raise curves.error(int(owners[part]), "it is a region, and a route must be a line.")
     xy, sizes = shapely.get_coordinates(parts), shapely.get_num_coordinates(parts).astype(np.int64)
     room, along = len(xy) + len(parts), np.empty(len(xy))
     moves, ways = np.empty((room, 3), np.int64), np.empty((room, 4))
@@ -58,45 +73,45 @@ def trace_curves(index: CellIndex, curves: Asked) -> Traced:
     ints, floats = np.empty((0, 3), np.int64), np.empty((0, 3))
     while done < count:
         marks = Marks(index.depth, 2 * (count + len(ints)) + 64)
-        marks.ints[:size], marks.floats[:size] = ints[:size], floats[:size]
+        if size:
+            marks.ints[:size], marks.floats[:size] = ints[:size], floats[:size]
         ints, floats, working = marks.ints, marks.floats, (marks.stack, marks.hits, marks.fractions)
         done, added = trace(index.layout, moves, ways, done, *working, ints[size:], floats[size:])
         size += added
     return Traced(xy, along, moves, ints[:size], floats[:size])
 
 
-def passes(index: CellIndex, curves: Asked, times: Degrees = _NO_TIMES) -> tuple[Indices, Degrees]:
-    """Each stay of a curve in a region, by curve and then by entry, as two grids of columns.
-
-    The first has the curve's position and the member. The second has the metres, then the lon, lat
-    and time of the entry, and those of the exit. `times` has one for each vertex, or is empty.
-    """
+def passes(index: CellIndex, curves: Asked, times: Degrees = _NO_TIMES) -> Passes:
+    """`times` has one for each vertex, or is empty."""
     traced = trace_curves(index, curves)
     room = len(traced.ints)
     pairs, figures = np.empty((2, room), np.int64), np.empty((_WIDTH, room))
     count = _pair_marks(*traced, times, np.empty((room, 2), np.int64), pairs, figures)
-    return pairs[:, :count], figures[:, :count]
+    return Passes(
+        pairs[0, :count], pairs[1, :count], figures[_METRES, :count], figures[_ENTRY:, :count]
+    )
 
 
 def route(now: Snapshot, given: Any, times: Any = None) -> pa.Table:
     """See `GeoSet.route`."""
     curves = asked(given)
     clock, are_dates = (_NO_TIMES, False) if times is None else _vertex_times(curves, times)
-    pairs, figures = passes(now.index, curves, clock)
+    found = passes(now.index, curves, clock)
+    ends = {"entry": found.ends[:3], "exit": found.ends[3:]}
     columns = {
-        "curve": curves.ids.take(arrays.column(pairs[0])),
-        "id": now.ids.take(arrays.column(pairs[1])),
-        "metres": arrays.column(figures[_METRES], FLOAT),
+        "curve": curves.ids.take(arrays.column(found.curves)),
+        "id": now.ids.take(arrays.column(found.members)),
+        "metres": arrays.column(found.metres, FLOAT),
     }
     if times is not None:
-        seconds = (figures[_EXIT + 2] - figures[_ENTRY + 2]) / (SECOND if are_dates else 1)
+        seconds = (ends["exit"][2] - ends["entry"][2]) / (SECOND if are_dates else 1)
         columns["seconds"] = arrays.column(seconds, FLOAT)
-        for name, row in (("entry", figures[_ENTRY + 2]), ("exit", figures[_EXIT + 2])):
-            values = (row.round().astype(np.int64), TIMESTAMP) if are_dates else (row, FLOAT)
+        for name, (_, _, time) in ends.items():
+            values = (time.round().astype(np.int64), TIMESTAMP) if are_dates else (time, FLOAT)
             columns[name] = arrays.column(*values)
-    for name, row in (("entry", _ENTRY), ("exit", _EXIT)):
-        columns[f"{name}_lon"] = arrays.column(figures[row], FLOAT)
-        columns[f"{name}_lat"] = arrays.column(figures[row + 1], FLOAT)
+    for name, (lon, lat, _) in ends.items():
+        columns[f"{name}_lon"] = arrays.column(lon, FLOAT)
+        columns[f"{name}_lat"] = arrays.column(lat, FLOAT)
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
@@ -135,7 +150,10 @@ def _metres(ax: float, ay: float, bx: float, by: float) -> float:
     is_short = abs(north) + abs(east) < _SHORT
     north = north * (1 - north * north * (1 / 6)) if is_short else math.sin(north)
     east = east * (1 - east * east * (1 / 6)) if is_short else math.sin(east)
-    cosines = max(math.cos(math.radians(ay + by) / 2) ** 2 - north * north, 0.0)
+    middle, cosine = math.radians(ay + by) / 2, 0.0
+    for term in _COSINE:
+        cosine = cosine * (middle * middle) + term
+    cosines = max(cosine * cosine - north * north, 0.0)
     half = math.sqrt(min(north * north + cosines * east * east, 1.0))
     return 2 * EARTH_RADIUS * (half * (1 + half * half * (1 / 6)) if is_short else math.asin(half))
 
@@ -151,7 +169,7 @@ def _plan_moves(
     along: OutFloats,
 ) -> int:
     """List each line's ends, and its steps that may meet a border. -1 if it leaves the Earth."""
-    count, stop = 0, 0
+    count, stop, xs, ys = 0, 0, xy[:, 0], xy[:, 1]
     for line in range(len(sizes)):
         start, stop, metres = stop, stop + sizes[line], 0.0
         for head in range(start, stop + (start < stop)):
@@ -159,6 +177,7 @@ def _plan_moves(
             px, py, qx, qy = xy[p, 0], xy[p, 1], xy[q, 0], xy[q, 1]
             if not (abs(qx) <= 180 and abs(qy) <= 90):
                 return -1
+            look_ahead(index, xs, ys, q)
             metres += _metres(px, py, qx, qy)
             along[q] = metres
             if p < q and is_clear(index, px, py, qx, qy):

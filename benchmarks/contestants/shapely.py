@@ -1,6 +1,7 @@
 """shapely: a tree of the towns' edges, asked by bounding box, and NumPy for the rest."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -60,7 +61,7 @@ def routes(folder: Path, batch_size: int) -> Trial:
 def report(folder: Path) -> Trial:
     towns = read_towns(folder)
 
-    def meetings() -> list[Array]:
+    def meetings() -> list[Any]:
         borders = shapely.boundary(towns)
         pairs = shapely.STRtree(borders).query(borders)
         pairs = pairs[:, pairs[0] < pairs[1]]
@@ -77,4 +78,5 @@ def report(folder: Path) -> Trial:
         return [*pairs[:, np.concatenate([pair[is_point], line_pair, line_pair])[of]], *xy.T]
 
     trial = timed(meetings)
-    return Trial(trial.cost, list(set(zip(*map(np.ndarray.tolist, trial.answer), strict=True))))
+    columns = [np.asarray(column).tolist() for column in trial.answer]
+    return Trial(trial.cost, list(set(zip(*columns, strict=True))))

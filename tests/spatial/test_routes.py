@@ -105,3 +105,14 @@ def test_one_step_through_thousands_of_regions():
 def test_bad_input_is_explained(route, times, message):
     with pytest.raises(SchemaError, match=message):
         TOWNS.route(route, times)
+
+
+def test_passes_are_the_same_as_arrays_and_follow_changes():
+    towns = GeoSet({"a": box(0, 0, 1, 1), "b": box(1, 0, 2, 1)})
+    routes = [LineString([(3, 0.5), (-1, 0.5)]).wkb, None, [(0.5, 0.5), (0.5, 0.75)]]
+    found = towns.passes(routes)
+    assert (found.curves.tolist(), found.members.tolist()) == ([0, 0, 2], [1, 0, 0])
+    assert found.metres.tolist() == towns.route(routes)["metres"].to_pylist()
+    towns.remove("a")
+    assert rows(towns.route(routes), "id") == rows(towns.relate(routes), "id") == [("b",)]
+    assert rows(towns.relate((1.5, 1)), "relation") == [("touches",)]

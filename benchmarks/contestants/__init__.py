@@ -21,6 +21,6 @@ CONTESTANTS: dict[str, tuple[str, ...]] = {
     "flink": ("apache-flink==2.3.0",),
     "csp": ("csp==0.19.1",),
     "reactivex": ("reactivex==6.2.0", "msgspec"),
-    "geoindex": ("geoindex-rs==0.2.1", "shapely", "numpy"),
+    "geoindex": ("geoindex-rs==0.2.1", "shapely", "pyarrow"),
     "numba_celltree": ("numba_celltree==0.4.2",),
 }

@@ -14,7 +14,7 @@ from benchmarks.contestants.points import time_locating
 from benchmarks.contestants.segments import Array
 from benchmarks.contestants.shapely import locate as locate_with_shapely
 from benchmarks.harness import OURS, Bench, Goal, figure, lead, report
-from benchmarks.trial import Case, Trial
+from benchmarks.trial import Case, Rows, Trial
 
 PEERS = ("shapely", "geoindex", "numba_celltree")
 BATCHES = {"Locate, whole": None, "Locate, by 1,000": 1000, "One point": 1}
@@ -110,7 +110,8 @@ def run(bench: Bench) -> None:
     )
     if OURS in bench.only:
         _keeping(bench, folder)
-        _growing(bench, folder, save_workload(bench.folder / "many", side_by_side(towns), pings))
+        many = save_workload(bench.folder / "many", side_by_side(towns), pings)
+        _growing(bench, folder, whole, many)
 
 
 def _keeping(bench: Bench, folder: Path) -> None:
@@ -127,14 +128,16 @@ def _keeping(bench: Bench, folder: Path) -> None:
     )
 
 
-def _growing(bench: Bench, few: Path, many: Path) -> None:
+def _growing(bench: Bench, few: Path, answer: Rows, many: Path) -> None:
     folders = {"The towns": few, f"{COPIES} copies": many}
     cases = {
         label: Case(f"{__name__}:locate", {"folder": folder, "batch_size": None}, warm_up={})
         for label, folder in folders.items()
     }
     results = bench.race([OURS], cases)
-    bench.check(results, {n: locate_with_shapely(f, None).answer for n, f in folders.items()})
+    bench.check(
+        results, dict(zip(folders, (answer, locate_with_shapely(many, None).answer), strict=True))
+    )
     small, large = (figure(results, OURS, label) for label in folders)
     report(
         f"The same trucks spread over {COPIES} copies of the towns, in microseconds a ping",

@@ -213,8 +213,9 @@ class Input(Table, Generic[Row]):
     def _chunks(self, rows: Any, read: int) -> Iterator[Chunk]:
         """Rows are numbered on from the `read` that came before."""
         if hasattr(rows, "__arrow_c_stream__"):
+            is_batch = isinstance(rows, pa.RecordBatch)  # A stream of one would be slower.
             try:
-                reader = pa.RecordBatchReader.from_stream(rows)
+                reader = [rows] if is_batch else pa.RecordBatchReader.from_stream(rows)
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
                 raise SchemaError(
                     f"{self.name}: Arrow cannot read this {type(rows).__name__} as a table "
@@ -223,7 +224,7 @@ class Input(Table, Generic[Row]):
                 ) from None
             for whole in reader:
                 for start in range(0, whole.num_rows, BATCH_ROWS):
-                    data = whole.slice(start, BATCH_ROWS)
+                    data = whole.slice(start, BATCH_ROWS) if whole.num_rows > BATCH_ROWS else whole
                     yield arrow_chunk(data, self._reader.conform(data), "", read + start)
                 read += whole.num_rows
             return

@@ -3,12 +3,12 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import (
     AsyncGenerator,
     Callable,
     Collection,
     Iterable,
-    Iterator,
     Mapping,
     Sequence,
 )
@@ -29,6 +29,7 @@ from confluent_kafka import (
 from flowgraph.connectors.broker import Messages, Reader
 from flowgraph.connectors.kafka_claim import Claim
 from flowgraph.connectors.kafka_client import PATIENCE, Topic
+from flowgraph.connectors.kafka_run import DETAILS, Run
 from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
@@ -53,7 +54,9 @@ _PASSING = {KafkaError._NO_OFFSET, KafkaError._WAIT_COORD, KafkaError.REBALANCE_
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 """The client would skip what it cannot unpack."""
 _NOTE = "flowgraph settled="
-_BATCH = 16_384
+_SLICE, _SLICES = 500, 32
+"""More of the client's objects at a time would set off the garbage collector, which costs as much
+as all the rest, and holds the host's loop."""
 _WAIT = 0.05
 _NEW_PARTITIONS_SECONDS = 10
 
@@ -66,16 +69,14 @@ class KafkaReader(Reader):
         self.finite = options.choice("stop", ("latest",)) is not None
         self._ends: dict[int, int] | None = None
         """Where each partition ended when the flow first reached the cluster."""
-        self._next: dict[int, int] = {}
-        """For the partitions that have been read, or sought."""
+        self._sought: dict[int, int] = {}
         self._done: dict[int, TopicPartition] = {}
-        self._reading: set[int] = set()
-        self._news: list[Messages] = []
+        self._details = [name for name in DETAILS if options.text(name)]
         self._clients: list[Consumer] = []
         self._in_use = threading.Lock()
 
     def seek(self, positions: Mapping[str, int]) -> None:
-        self._next = {int(partition): offset + 1 for partition, offset in positions.items()}
+        self._sought = {int(partition): offset + 1 for partition, offset in positions.items()}
 
     async def open(self, terms: Terms) -> None:
         self._terms = terms
@@ -87,7 +88,10 @@ class KafkaReader(Reader):
         )  # The client wants one, even to commit nothing.
         self._consumer = Consumer(self._topic.settings(own))
         self._clients.append(self._consumer)
-        self._reading, self._news, self._claim = set(), [], None
+        self._reading, self._next = set[int](), dict(self._sought)
+        self._runs = defaultdict[int, Run](lambda: Run(self._details))
+        self._news: list[Messages] = []
+        self._claim: Claim | None = None
         await self._call(self._survey)
 
     async def read(self) -> AsyncGenerator[Messages, None]:
@@ -101,7 +105,7 @@ class KafkaReader(Reader):
         else:
             await self._call(self._take, self._all)
         looked = time.monotonic()
-        while self._reading or self._news or not self.finite:
+        while self._reading or not self.finite:
             for messages in await self._call(self._fetch):
                 yield messages
             if self._topic.trouble or time.monotonic() > looked + _NEW_PARTITIONS_SECONDS:
@@ -204,7 +208,8 @@ class KafkaReader(Reader):
         self._take([each.partition for each in given])
 
     def _on_revoke(self, _: Consumer, taken: list[TopicPartition]) -> None:
-        self._news += [Messages(str(each.partition)) for each in taken]
+        for each in taken:
+            self._runs[each.partition].backlog = False
 
     def _on_commit(self, error: KafkaError | None, _: object) -> None:
         if error and error.code() not in _PASSING and not self.link.status.error:
@@ -213,43 +218,40 @@ class KafkaReader(Reader):
     def _fetch(self) -> list[Messages]:
         if self._claim:
             self._claim.check()
-        events = self._consumer.consume(_BATCH, 0) or self._consumer.consume(1, _WAIT)
-        found, self._news, start = self._news, [], 0
+        if self._gather(_SLICE, 0) or self._gather(1, _WAIT):
+            for _ in range(_SLICES):
+                if not self._gather(_SLICE, 0):
+                    break
+        news, self._news = self._news, []
+        return news + [self._runs.pop(number).messages(number) for number in list(self._runs)]
+
+    def _gather(self, most: int, seconds: float) -> int:
+        events, start = self._consumer.consume(most, seconds), 0
         for signal in filter(Message.error, events):
-            stop = events.index(signal, start)
-            found += self._runs(events[start:stop])
-            found += self._on_signal(signal)
+            stop = next(at for at, each in enumerate(events) if each is signal)
+            self._add(events[start:stop])
+            self._on_signal(signal)
             start = stop + 1
-        return [*found, *self._runs(events[start:] if start else events)]
+        self._add(events[start:])
+        return len(events)
 
-    def _runs(self, events: list[Any]) -> Iterator[Messages]:
-        """A partition counts as having more until the client signals its end."""
+    def _add(self, events: list[Any]) -> None:
         for number, group in groupby(events, Message.partition):
-            if number not in self._reading:
-                continue
-            run: list[Any] = list(group)
-            if self.finite and self._ends and run[-1].offset() + 1 >= self._ends[number]:
-                run = [each for each in run if each.offset() < self._ends[number]]
-                self._finish(number)
-            if run:
-                self._next[number] = run[-1].offset() + 1
-                offsets: Sequence[Any] = range(run[0].offset(), self._next[number])
-                yield Messages(
-                    str(number),
-                    offsets if len(offsets) == len(run) else list(map(Message.offset, run)),
-                    list(map(Message.value, run)),
-                    backlog=True,
-                    keys=map(Message.key, run),
-                    headers=map(Message.headers, run),
-                    timestamps=(at if kind else None for kind, at in map(Message.timestamp, run)),
-                )
+            if number in self._reading:
+                messages: list[Any] = list(group)
+                if self.finite and self._ends and messages[-1].offset() + 1 >= self._ends[number]:
+                    messages = [each for each in messages if each.offset() < self._ends[number]]
+                    self._finish(number)
+                if messages:
+                    self._next[number] = messages[-1].offset() + 1
+                    self._runs[number].add(messages)
 
-    def _on_signal(self, signal: Any) -> Iterator[Messages]:
+    def _on_signal(self, signal: Any) -> None:
         error, number = signal.error(), signal.partition()
         if error.code() == KafkaError._PARTITION_EOF:
-            if self.finite:
+            if self.finite and number in self._reading:
                 self._finish(number)
-            yield Messages(str(number))
+            self._runs[number].backlog = False
         elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
             raise ConnectorError(
                 f"{self.link.where}: partition {number} no longer has the offset to go on from, "

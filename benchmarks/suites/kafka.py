@@ -1,5 +1,6 @@
 """W1 from a Kafka topic, against the bare client and two peers, on librdkafka's mock cluster."""
 
+import asyncio
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ import flowgraph as fg
 from benchmarks import workloads
 from benchmarks.contestants import duckdb
 from benchmarks.contestants.broker import address_of
-from benchmarks.contestants.flowgraph import TRAFFIC, traffic_trial
+from benchmarks.contestants.flowgraph import TRAFFIC, seconds_to_finish, traffic_trial
 from benchmarks.contestants.rows import Agent
 from benchmarks.harness import OURS, Bench, lead, report
 from benchmarks.kafka_cluster import PARTITIONS, TOPIC, TUNED
@@ -22,13 +23,21 @@ from benchmarks.trial import Case, Trial
 BARE, PEERS = "confluent_kafka", ("bytewax_kafka", "quixstreams")
 
 
+def flow_on(path: Path, python: str, query: str) -> fg.Flow:
+    flow, url = fg.Flow(), f"kafka://{address_of(path, python)}/{TOPIC}"
+    flow.source("agent", url, Agent, stop="latest", lateness="0s")
+    flow.sql(query)
+    return flow
+
+
+def ours_reading(path: Path, python: str, rows: int) -> Trial:
+    flow = flow_on(path, python, "CREATE VIEW n AS SELECT COUNT(*) FROM agent")
+    seconds = asyncio.run(seconds_to_finish(flow, "agent"))
+    return Trial(seconds, [tuple(row.values()) for row in flow["n"].to_dicts()])
+
+
 def ours(path: Path, python: str, rows: int) -> Trial:
-    flow = fg.Flow()
-    flow.source(
-        "agent", f"kafka://{address_of(path, python)}/{TOPIC}?stop=latest&lateness=0s", Agent
-    )
-    flow.sql(TRAFFIC["W1"])
-    return traffic_trial(flow, "W1")
+    return traffic_trial(flow_on(path, python, TRAFFIC["W1"]), "W1")
 
 
 def bare(path: Path, python: str, rows: int) -> Trial:
@@ -40,7 +49,7 @@ def bare(path: Path, python: str, rows: int) -> Trial:
     count, start = 0, time.perf_counter()
     consumer.assign([TopicPartition(TOPIC, each, OFFSET_BEGINNING) for each in range(PARTITIONS)])
     while count < rows:
-        messages = consumer.consume(min(10_000, rows - count), 1)
+        messages = consumer.consume(min(500, rows - count), 1)  # More sets off the collector.
         count += len([decode(each.value()) for each in messages])
     seconds = time.perf_counter() - start
     consumer.close()
@@ -52,15 +61,18 @@ def run(bench: Bench) -> None:
     path, rows = save_agents(bench, seconds), seconds * workloads.AGENTS
     arguments = {"path": path, "python": sys.executable, "rows": rows}
 
-    def case(function: str, warm_up: bool = False) -> dict[str, Case]:
-        return {"W1": Case(function, arguments, {} if warm_up else None)}
+    def case(function: str) -> Case:
+        return Case(f"{__name__}:{function}", arguments, warm_up={})
 
-    results = bench.race([OURS], case(f"{__name__}:ours", True))
-    results |= bench.race(PEERS, case("kafka_w1"))
-    bench.check(results, {"W1": duckdb.traffic("W1", path, False).answer})
-    limit = bench.race([BARE], case(f"{__name__}:bare", True))
-    bench.check(limit, {"W1": [(rows,)]})
-    results |= limit
-    goals = [lead(results, "W1", [BARE], 0.7), *(lead(results, "W1", [p], 2) for p in PEERS)]
-    title = f"W1 over {rows:,} Kafka messages, in million/s ({BARE} only reads and decodes)"
-    report(title, results, lambda trial: f"{rows / trial.cost / 1e6:.3f}", goals)
+    def rate(trial: Trial) -> str:
+        return f"{rows / trial.cost / 1e6:.3f}"
+
+    read = bench.race([OURS], {"Read": case("ours_reading")})
+    read |= bench.race([BARE], {"Read": case("bare")})
+    bench.check(read, {"Read": [(rows,)]})
+    title = f"{rows:,} Kafka messages, in million/s"
+    report(f"Reading and decoding {title}", read, rate, [lead(read, "Read", [BARE], 0.7)])
+    w1 = bench.race([OURS], {"W1": case("ours")})
+    w1 |= bench.race(PEERS, {"W1": Case("kafka_w1", arguments)})
+    bench.check(w1, {"W1": duckdb.traffic("W1", path, False).answer})
+    report(f"W1 over {title}", w1, rate, [lead(w1, "W1", [each], 2) for each in PEERS])

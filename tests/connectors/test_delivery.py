@@ -154,7 +154,7 @@ async def test_restarts_with_no_new_input_change_nothing(topic, query, results):
             2,
         ),
         (
-            "SELECT SUM(key) OVER (ORDER BY ts RANGE INTERVAL '11' SECOND PRECEDING) FROM stream(t)",
+            "SELECT SUM(key) OVER (ORDER BY ts RANGE INTERVAL 11 SECOND PRECEDING) FROM stream(t)",
             2,
         ),
         ("SELECT LAG(value) OVER (ORDER BY ts) FROM stream(t)", 0),

@@ -6,7 +6,6 @@ from typing import Any
 
 import nats
 import redis
-from nats.js.api import AckPolicy, ConsumerConfig
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
@@ -58,22 +57,28 @@ def _to_nats(server: Server, topic: str, payloads: Sequence[bytes]) -> None:
 
 
 def _from_nats(server: Server, topic: str, count: int, take: Take) -> None:
-    async def fetch(left: int) -> None:
+    """An ordered push consumer, which is several times as fast as `fetch`."""
+
+    async def receive() -> None:
+        payloads, done = list[bytes](), asyncio.Event()
+
+        async def on_message(message: Any) -> None:
+            payloads.append(message.data)
+            if len(payloads) == count:
+                done.set()
+
         async with await nats.connect(server.url) as client:
-            config = ConsumerConfig(ack_policy=AckPolicy.NONE)
-            consumer = await client.jetstream().pull_subscribe(topic, config=config)
-            while left:
-                messages = await consumer.fetch(min(left, _BATCH))
-                take([each.data for each in messages])
-                left -= len(messages)
+            await client.jetstream().subscribe(topic, cb=on_message, ordered_consumer=True)
+            await done.wait()
+        take(payloads)
 
-    asyncio.run(fetch(count))
+    asyncio.run(receive())
 
 
-def _mqtt(server: Server, client_id: str = "") -> paho.Client:
+def _mqtt(server: Server, client_id: str = "") -> Any:
     client = paho.Client(CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5)
     client.username_pw_set(server.user, PASSWORD)
-    properties = Properties(PacketTypes.CONNECT)
+    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
     properties.SessionExpiryInterval, properties.ReceiveMaximum = 3600 * bool(client_id), 65_535
     client.connect(HOST, server.port, clean_start=not client_id, properties=properties)
     return client
@@ -101,7 +106,7 @@ def _from_mqtt(server: Server, topic: str, count: int, take: Take) -> None:
     """The session is named after the topic."""
     client, payloads = _mqtt(server, topic), list[bytes]()
 
-    def on_message(_: Any, __: Any, message: paho.MQTTMessage) -> None:
+    def on_message(_: Any, __: Any, message: Any) -> None:
         payloads.append(message.payload)
         if len(payloads) == count:
             client.disconnect()

@@ -11,8 +11,8 @@ from typing import Any
 
 import anyio
 import msgspec
-import nats
 from nats import errors
+from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import api
 from nats.js import errors as js_errors
@@ -50,7 +50,7 @@ class _Connection(Client):
 
     async def _connect(self) -> None:
         address, arrived, news = self._address, list[Msg](), asyncio.Event()
-        self._nats, self._arrived, self._news = nats.NATS(), arrived, news
+        self._nats, self._arrived, self._news = Nats(), arrived, news
         self._refusal: Exception | None = None
 
         async def on_message(message: Msg) -> None:
@@ -118,7 +118,7 @@ class _Connection(Client):
         if self._nats.is_connected:
             await self._nats.close()
         elif transport := self._nats._transport:  # nats-py cannot close what is half open.
-            transport.close()
+            transport.close()  # type: ignore[no-untyped-call]
 
 
 class JetStreamReader(_Connection, Reader):

@@ -12,7 +12,6 @@ from itertools import chain
 from typing import Any
 
 import anyio
-from paho.mqtt.client import MQTTMessage
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from flowgraph.connectors.broker import Messages, Reader, Writer
@@ -26,7 +25,7 @@ _MOST_WAITING_BYTES = 64 << 20
 _BATCH, _ACKNOWLEDGED_AT_ONCE = 4096, 128
 _AN_HOUR, _FOR_EVER = 3600, 2**32 - 1
 _CLOSING_SECONDS = 0.5
-_RIVALRY_CONNECTIONS, _RIVALRY_SECONDS = 8, 4
+_MOST_EVICTIONS, _EVICTED_WITHIN = 5, 12
 
 _Receipt = tuple[int, int, int]
 """A message's position, its packet ID and the hash of its payload."""
@@ -49,11 +48,13 @@ class MqttReader(Connection, Reader):
         self._unconfirmed: dict[int | None, list[_Receipt]] = {}
         """Nothing answers an acknowledgement, so each batch is followed by a request: by its ID."""
         self._repeats: deque[_Receipt] = deque()
-        self._connected_at = deque([-math.inf], _RIVALRY_CONNECTIONS)
+        self._connected_at, self._evictions = -math.inf, 0
         self._has_subscribed = self._has_warned = False
 
     async def open(self, terms: Terms) -> None:
         self._holds_rows = terms.stateful or terms.acknowledges_at_end
+        was_brief = time.monotonic() - self._connected_at < _EVICTED_WITHIN
+        self._connected_at, self._evictions = -math.inf, self._evictions + 1 if was_brief else 0
         expiry = _FOR_EVER if self._group else _AN_HOUR
         await self._connect(
             self._client_id, SessionExpiryInterval=expiry, ReceiveMaximum=self._limit
@@ -70,11 +71,12 @@ class MqttReader(Connection, Reader):
         if is_new and self._has_subscribed:
             _log.warning("%s has lost its session, and any messages in it.", self.link.where)
         # Mosquitto gives no reason when it hands a session over, and two flows would take turns.
-        self._connected_at.append(time.monotonic())
-        if self._connected_at[-1] - self._connected_at[0] < _RIVALRY_SECONDS:
+        # That shows as brief connections in a row, with no attempt between them that fails.
+        self._connected_at = time.monotonic()
+        if self._evictions >= _MOST_EVICTIONS:
             self._check(TAKEN_OVER)
 
-    def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
+    def _on_message(self, _: Any, __: Any, message: Any) -> None:
         self._packets += 1
         payload = message.payload
         if message.qos:
@@ -82,7 +84,8 @@ class MqttReader(Connection, Reader):
             while self._repeats:
                 if (receipt := self._repeats.popleft())[1:] == (id_, digest):
                     self._held.append(receipt)
-                    return self._settle()
+                    self._settle()
+                    return
             self._held.append((self._count, id_, digest))
         headers = getattr(message.properties, "UserProperty", None)
         self._waiting.append((payload, message._topic, headers))

@@ -37,9 +37,10 @@ class Connection(Client):
     async def _connect(self, client_id: str = "", **settings: int) -> None:
         address, self._loop = self._address, asyncio.get_running_loop()
         self._news, self._answers, self._failure = asyncio.Event(), set[int](), None
-        self._paho = client = paho.Client(
+        client: Any = paho.Client(
             CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5, manual_ack=True
         )
+        self._paho = client
         client.connect_timeout = 2  # The process cannot end while a thread is connecting.
         client.username_pw_set(address.user, address.password)
         if is_secure := address.scheme == "mqtts":
@@ -129,7 +130,7 @@ class Connection(Client):
         self._answers.add(id_)
         self._packets += 1
 
-    def _on_message(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
+    def _on_message(self, _: Any, __: Any, message: Any) -> None:
         pass
 
     def _on_close(self, _: Any, __: Any, wire: Any) -> None:
@@ -149,7 +150,7 @@ class Connection(Client):
 
 
 def _properties(packet: int, **settings: int) -> Properties:
-    properties = Properties(packet)
+    properties = Properties(packet)  # type: ignore[no-untyped-call]
     for name, value in settings.items():
         setattr(properties, name, value)
     return properties

@@ -107,17 +107,17 @@ class RedisReader(_Connection, Reader):
         return str(group["last-delivered-id"].decode())
 
     async def read(self) -> AsyncGenerator[Messages, None]:
-        for command in (
-            "XREAD",
-            "XRANGE",
-        ):  # Making a dict of each entry takes longer than all else.
-            self._redis.set_response_callback(command, lambda response, **_: response)
-        backlog, field = True, self._field
+        """On a connection of its own, so that the server prepares a batch while the flow works."""
+        connection = await self._redis.connection_pool.get_connection()
+        backlog, after, field = True, self._after, self._field
+        await connection.send_command(*self._request(after, wait=False))
         while backlog or not self.finite:
-            entries = await self._next_entries(wait=not backlog)
+            found = await connection.read_response()
+            entries = found[0][1] if found and not self.finite else found or []
             ids = [id_.decode() for id_, _ in entries]
             payloads = [f[1] if f[0] == field else _payload(f, field) for _, f in entries]
-            backlog, self._after = len(ids) == _BATCH, ids[-1] if ids else self._after
+            backlog, after = len(ids) == _BATCH, ids[-1] if ids else after
+            await connection.send_command(*self._request(after, wait=not backlog))
             yield Messages(
                 "",
                 ids,
@@ -127,13 +127,18 @@ class RedisReader(_Connection, Reader):
                 timestamps=(_order(id_)[0] for id_ in ids),
             )
 
-    async def _next_entries(self, *, wait: bool) -> Any:
+    def _request(self, after: str | None, *, wait: bool) -> tuple[object, ...]:
         if self.finite:
-            return await self._redis.xrange(self._stream, f"({self._after}", self._end, _BATCH)
-        found = await self._redis.xread(
-            {self._stream: self._after}, _BATCH, _BLOCK_MS if wait else None
+            return "XRANGE", self._stream, f"({after}", self._end, "COUNT", _BATCH
+        return (
+            "XREAD",
+            "COUNT",
+            _BATCH,
+            *("BLOCK", _BLOCK_MS) * wait,
+            "STREAMS",
+            self._stream,
+            after,
         )
-        return found[0][1] if found else []
 
     async def acknowledge(self, partition: str, position: str, receipts: Sequence[Any]) -> None:
         if self._group:

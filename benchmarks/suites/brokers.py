@@ -1,7 +1,6 @@
 """W1 through each broker, beside what its bare client reads and decodes with msgspec."""
 
 import asyncio
-import time
 
 import msgspec
 
@@ -46,18 +45,18 @@ def _bare(server: servers.Server, count: int, session: str) -> Trial:
 
 
 def _ours(server: servers.Server, count: int, group: str) -> Trial:
-    async def work() -> Trial:
-        flow = fg.Flow()
-        flow.source("agent", f"{server.url}/{_TOPIC}", Agent, group=group, lateness="0s")
-        view = flow.sql(_W1)
-        await flow.start()
-        started = time.perf_counter()
-        while flow.stats().sources["agent"].read < count:
-            await asyncio.sleep(0.005)
-        await flow.stop()
-        return Trial(time.perf_counter() - started, [(sum(row.n for row in view.rows()),)])
+    """Messages arrive while a flow starts, so that is timed too."""
+    flow = fg.Flow()
+    flow.source("agent", f"{server.url}/{_TOPIC}", Agent, group=group, lateness="0s")
+    view = flow.sql(_W1)
 
-    return asyncio.run(work())
+    async def work() -> Rows:
+        async with flow:
+            while flow.stats().sources["agent"].read < count:
+                await asyncio.sleep(0.005)
+        return [(sum(view.to_arrow()["n"].to_pylist()),)]
+
+    return timed(lambda: asyncio.run(work()))
 
 
 def through(kind: type[servers.Server], count: int) -> Trial:

@@ -61,7 +61,11 @@ class TableSink(Sink):
             self._pending = []
 
     async def close(self, *, complete: bool) -> None:
-        await self._db.close()
+        try:
+            if complete and not (self._step or self._resumes):
+                await self._db.persist(self._claim, writing=True)
+        finally:
+            await self._db.close()
 
     def _take_table(self) -> None:
         db, schema = self._db, self._schema
@@ -82,10 +86,12 @@ class TableSink(Sink):
             self._columns[theirs] = found[theirs]
         if self._key:
             self._upsert = self._upsertion()
-        if self._recorded_step() is None:
-            self._settle_old_rows(has_other_columns=len(found) > len(schema))
-            marks = f"{db.mark(1)}, {db.mark(2)}"
-            db.run(f"INSERT INTO {db.ledger} VALUES ({marks}, 0, 0)", self._run, db.name)
+        self._has_other_columns = len(found) > len(schema)
+        # A finite run leaves the old rows until it has new ones. A live view may long stay empty.
+        if self._resumes:
+            self._claim()
+        else:
+            self._refuse_strange_rows()
 
     def _create(self) -> dict[str, str]:
         db, names = self._db, self._schema.names
@@ -115,20 +121,29 @@ class TableSink(Sink):
             ) from None
         return statement
 
-    def _settle_old_rows(self, *, has_other_columns: bool) -> None:
+    def _refuse_strange_rows(self) -> None:
+        if self._existing:
+            return
         db = self._db
-        runs = f"FROM {db.ledger} WHERE name = {db.mark(1)}"
-        if self._existing is None:
-            counts = f"SELECT count(*), (SELECT coalesce(sum(written), 0) {runs}) FROM {db.table}"
-            [(held, written)] = db.run(counts, db.name)
-            if held > written or (held and has_other_columns and not self._continues):
-                raise self._options.error(
-                    f"the table {db.name} holds data that no flow wrote. Add existing=keep to "
-                    f"leave its {held:,} rows there, or existing=replace to delete them."
-                )
-        if not (self._existing == "keep" or (self._existing is None and self._continues)):
-            db.run(f"DELETE {runs}", db.name)  # First, as it waits for another flow's step.
-            db.run(f"DELETE FROM {db.table}")
+        total = f"SELECT coalesce(sum(written), 0) FROM {db.ledger} WHERE name = {db.mark(1)}"
+        [(held, written)] = db.run(f"SELECT count(*), ({total}) FROM {db.table}", db.name)
+        if held > written or (held and self._has_other_columns and not self._continues):
+            raise self._options.error(
+                f"the table {db.name} holds data that no flow wrote. Add existing=keep to "
+                f"leave its {held:,} rows there, or existing=replace to delete them."
+            )
+
+    def _claim(self) -> None:
+        """Deal with the old rows and enter this run in the ledger, unless that is done."""
+        if self._recorded_step() is not None:
+            return
+        db = self._db
+        self._refuse_strange_rows()
+        if self._existing == "replace" or not (self._existing or self._continues):
+            db.run(f"DELETE FROM {db.ledger} WHERE name = {db.mark(1)}", db.name)
+            db.run(f"DELETE FROM {db.table}")  # Second, so that another flow's step has ended.
+        marks = f"{db.mark(1)}, {db.mark(2)}"
+        db.run(f"INSERT INTO {db.ledger} VALUES ({marks}, 0, 0)", self._run, db.name)
 
     @property
     def _continues(self) -> bool:
@@ -142,6 +157,8 @@ class TableSink(Sink):
 
     def _apply(self) -> None:
         db, change = self._db, sum(int(batch.counts().sum()) for batch in self._pending)
+        if self._step == 1 and not self._resumes:
+            self._claim()
         counted = db.run(
             f"UPDATE {db.ledger} SET step = step + 1, written = written + {db.mark(1)} "
             f"WHERE run = {db.mark(2)} AND step = {db.mark(3)}",
@@ -167,22 +184,18 @@ class TableSink(Sink):
         keys = list(self._rows(1, self._key))
         added = dict(zip(keys, self._rows(1), strict=True))
         with_null = {key for key in added if None in key}  # No index finds these in conflict.
-        updated = {
-            key: added.pop(key)
-            for key in list(added)
-            if key not in with_null and (overwrites or key in gone)
-        }
-        gone -= updated.keys()
+        known = [key for key in added if (overwrites or key in gone) and key not in with_null]
+        updated = [added.pop(key) for key in known]
+        gone.difference_update(known)
         deleted = self._delete(self._key, dict.fromkeys(gone | with_null, 1))
-        if (not self._grows and len(keys) > len(added) + len(updated)) or (
-            not overwrites and deleted > len(gone)
-        ):
+        repeats = len(keys) > len(added) + len(updated) or (deleted > len(gone) and not overwrites)
+        if repeats and not self._grows:
             raise ConnectorError(
                 f"{db.link.where}: two rows of the view have the same key. "
                 f"Add columns to key={','.join(self._key_names)}, or leave it out."
             )
         if updated:
-            db.run_many(self._upsert, updated.values())
+            db.run_many(self._upsert, updated)
         if added:
             db.insert(list(self._columns), added.values())
 

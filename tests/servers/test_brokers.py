@@ -15,7 +15,8 @@ import flowgraph as fg
 from benchmarks import bare_clients
 from benchmarks.servers import PASSWORD, Server
 from flowgraph.conformance import Broker, Conformance
-from flowgraph.connectors import open_source
+from flowgraph.connectors import Options, open_source
+from flowgraph.connectors.address import Address, address_of
 from flowgraph.connectors.mqtt import client_id_of
 from flowgraph.core.errors import ConnectorError, PlanError
 from tests.servers.support import assert_ctrl_c_ends_it, outage, until
@@ -130,11 +131,11 @@ async def test_a_sink_that_is_open_during_an_outage_loses_and_repeats_nothing(to
 
 async def test_a_wrong_password_is_an_error_that_does_not_show_it(topic):
     flow = fg.Flow()
-    flow.source("topic", topic.url.replace(PASSWORD, "not/it#at@all"), {"n": int})
+    flow.source("topic", topic.url.replace(PASSWORD, "not-it#at@all"), {"n": int})
     flow.sql(ALL)
     with pytest.raises(ConnectorError, match="Check the") as raised:
         await asyncio.wait_for(flow.run(), 30)
-    assert "not/it" not in "".join(traceback.format_exception(raised.value, limit=0))
+    assert "not-it" not in "".join(traceback.format_exception(raised.value, limit=0))
 
 
 async def test_ctrl_c_ends_a_run_whose_brokers_are_down(
@@ -142,7 +143,8 @@ async def test_ctrl_c_ends_a_run_whose_brokers_are_down(
 ):
     servers = (redis_server, nats_server, mqtt_server)
     script = "".join(
-        f"CREATE TABLE {s.scheme} (n Integer); CREATE VIEW to_{s.scheme} AS SELECT n FROM {s.scheme};"
+        f"CREATE TABLE {s.scheme} (n Integer); CREATE VIEW to_{s.scheme} AS "
+        f"SELECT n FROM {s.scheme};"
         for s in servers
     )
     arguments = [f"--source={s.scheme}={s.url}/in" for s in servers]
@@ -158,6 +160,11 @@ async def test_ctrl_c_ends_a_run_whose_brokers_are_down(
 def test_a_malformed_url_is_refused_at_once(url):
     with pytest.raises(PlanError, match=r"HOST:PORT|subject"):
         open_source(url, {"n": int})
+
+
+def test_an_at_sign_in_a_topic_names_no_host():
+    found = address_of(url := "mqtt://me:p%2Fw@[::1]:1/to/a@b.example/#", Options(url, {}), "TOPIC")
+    assert found == Address("mqtt", "::1", 1, "to/a@b.example/#", "me", "p/w")
 
 
 @only(["redis", "nats"])

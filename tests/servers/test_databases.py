@@ -75,9 +75,9 @@ class Table:
         async with flow:
             await rows.send_many([{"k": key} for key in keys])
 
-    async def fill(self, data, **options):
+    async def fill(self, data, schema=None, **options):
         flow = fg.Flow()
-        flow.source("t", data, time="none")
+        flow.source("t", data, schema, time="none")
         flow.sink(flow.sql("SELECT * FROM t"), self.url, table=self.name, **options)
         await flow.run()
 
@@ -186,6 +186,15 @@ async def test_a_rerun_replaces_what_it_gives_again_and_adds_to_what_it_does_not
     assert table.rows == [("a",)] * 2
     await table.send("b", "SELECT k FROM t")
     assert table.rows == [("a",), ("a",), ("b",)]
+
+
+async def test_a_finite_run_replaces_the_old_rows_only_once_it_has_a_result(table):
+    await table.fill({"k": ["a"]})
+    with pytest.raises(ZeroDivisionError):
+        await table.fill(({"k": 1 / 0} for _ in "a"), schema={"k": str})
+    assert table.rows == [("a",)]
+    await table.fill([], schema={"k": str})
+    assert table.rows == []
 
 
 async def test_a_row_is_updated_in_place_by_its_key(table):
@@ -320,8 +329,8 @@ async def test_a_row_is_retracted_from_columns_that_round_it(postgres):
 
 async def test_a_table_is_looked_up_and_a_bad_row_is_rejected_alone(table):
     table.run(
-        'CREATE TABLE {t} (id integer, "Zip" varchar(9), rate numeric, since timestamp, ok boolean); '
-        "INSERT INTO {t} VALUES (1, '00184', 1.5, '2024-01-01 00:00:00', true), "
+        'CREATE TABLE {t} (id integer, "Zip" varchar(9), rate numeric, since timestamp, '
+        "ok boolean); INSERT INTO {t} VALUES (1, '00184', 1.5, '2024-01-01 00:00:00', true), "
         "(2, NULL, 2, NULL, false), (3, 'x', 3, 'infinity', true)"
     )
     flow = fg.Flow()

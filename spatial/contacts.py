@@ -4,67 +4,21 @@ Two owners' contacts are their crossings, and the vertices of one that lie on th
 some number of shared stretches lead away. Where that is two, it is in the middle of a stretch.
 """
 
-import numpy as np
-
-from flowgraph.core.arrays import Indices
 from flowgraph.core.kernel import FloatGrid, IntGrid, Ints, OutFloats
 from flowgraph.spatial.compiling import ZERO, helper, kernel
-from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.exact import crossing, turn
-from flowgraph.spatial.linework import Edges, first_alike
-from flowgraph.spatial.pieces import EDGE, SAMPLE, are_near, choose_cut, cut, owner_of, run_end
+from flowgraph.spatial.pieces import EDGE, are_near, choose_cut, cut, owner_of, run_end
 
 Point = tuple[float, float]
 Segment = tuple[Point, Point]
 
 _APART, _CROSSING, _VERTEX, _SHARED = range(4)
-_WIDTH = 7
-_E, _F, _X, _Y, _KIND, _RAYS, _LINK = range(_WIDTH)
+WIDTH = 7
+E, F, X, Y, KIND, RAYS, LINK = range(WIDTH)
 """A contact: two edges, a point, how they meet, how many stretches lead from it, and a link towards
 the root of all the contacts that stretches join it to. What is _SHARED takes two rows."""
-_DEEPEST = 256
-_MORE_PIECES, _MORE_ROWS = 1, 2
-
-
-def find_contacts(edges: Edges, first_asked: int = 0) -> tuple[Indices, Degrees]:
-    """Pairs of edges, the lower first, and their points: each point once for each pair of owners.
-
-    A stretch gives its ends, and a closed one its westmost vertex. With `first_asked`, only the
-    owners below it are compared with the others.
-    """
-    found = _all_contacts(edges, first_asked)
-    met, x, y = found[:, :_X].astype(np.int64), found[:, _X], found[:, _Y] + 0.0
-    # A copy of an edge beyond the antimeridian joins stretches up, but lacks its neighbours.
-    is_real = (x > -180) & (x <= 180)
-    x = x - 360 * (x > 180) + 360 * (x <= -180)
-    pair = edges.owners[met[:, 0]] << 32 | edges.owners[met[:, 1]]
-    node = first_alike(pair, x, y)
-    # Only the cell that a contact lies in is sure to see all its stretches.
-    rays = np.full(len(node), -1.0)
-    np.maximum.at(rays, node, np.where(is_real, found[:, _RAYS], -1))
-    _join_nodes(found, node)
-    is_kept, stretch = (rays >= 0) & (rays != 2), found[:, _LINK].astype(np.int64)
-    has_end = np.zeros(len(node), np.bool_)
-    has_end[stretch[is_kept]] = True
-    looped = ((rays == 2) & ~has_end[stretch]).nonzero()[0]
-    looped = looped[np.lexsort((y[looped], x[looped]))]
-    is_kept[looped[np.unique(stretch[looped], return_index=True)[1]]] = True
-    return met[is_kept], np.column_stack([x[is_kept], y[is_kept]])
-
-
-def _all_contacts(edges: Edges, first_asked: int) -> Degrees:
-    count = len(edges.owners)
-    pieces, found = np.empty((3 * count, EDGE + 1)), np.empty((2 * count + 64, _WIDTH))
-    pieces[:count, :EDGE], pieces[:count, EDGE] = edges.ends, np.arange(count)
-    cells, middles = np.empty((_DEEPEST + 1, 2), np.int64), np.empty(SAMPLE)
-    cells[0], depth, size = (0, count), int(count > 0), 0
-    while depth:
-        need, depth, size = _search(*edges, first_asked, cells, depth, pieces, middles, found, size)
-        if need == _MORE_PIECES:
-            pieces = np.concatenate([pieces, pieces])
-        elif need == _MORE_ROWS:
-            found = np.concatenate([found, found])
-    return found[:size]
+DEEPEST = 256
+MORE_PIECES, MORE_ROWS = 1, 2
 
 
 @helper
@@ -105,27 +59,27 @@ def _meeting(one: Segment, other: Segment) -> tuple[int, Point, Point]:
 
 @helper
 def _point(found: FloatGrid, row: int) -> Point:
-    return found[row, _X], found[row, _Y]
+    return found[row, X], found[row, Y]
 
 
 @helper
 def _write(found: FloatGrid, row: int, e: float, f: float, point: Point, kind: int) -> None:
-    found[row, _E], found[row, _F], found[row, _X], found[row, _Y] = e, f, point[0], point[1]
-    found[row, _KIND], found[row, _LINK] = kind, row
+    found[row, E], found[row, F], found[row, X], found[row, Y] = e, f, point[0], point[1]
+    found[row, KIND], found[row, LINK] = kind, row
 
 
 @helper
 def _root(found: FloatGrid, row: int) -> int:
-    while found[row, _LINK] != row:
-        found[row, _LINK] = found[int(found[row, _LINK]), _LINK]
-        row = int(found[row, _LINK])
+    while found[row, LINK] != row:
+        found[row, LINK] = found[int(found[row, LINK]), LINK]
+        row = int(found[row, LINK])
     return row
 
 
 @helper
 def _link(found: FloatGrid, row: int, other: int) -> None:
     row, other = _root(found, row), _root(found, other)
-    found[max(row, other), _LINK] = min(row, other)
+    found[max(row, other), LINK] = min(row, other)
 
 
 @helper
@@ -133,9 +87,9 @@ def _lies_on(ends: FloatGrid, found: FloatGrid, row: int, stretch: Segment) -> b
     point, (a, b) = _point(found, row), stretch
     if not (a[0] <= point[0] <= b[0] and min(a[1], b[1]) <= point[1] <= max(a[1], b[1])):
         return False
-    if found[row, _KIND] != _CROSSING:
+    if found[row, KIND] != _CROSSING:
         return _side(stretch, point) == 0
-    for column in range(_X):  # Its point is rounded, so ask the edges that made it.
+    for column in range(X):  # Its point is rounded, so ask the edges that made it.
         kind, place, _ = _meeting(stretch, _segment(ends, found[row, column]))
         if _APART < kind < _SHARED and place == point:
             return True
@@ -189,15 +143,15 @@ def _compare(
         while end < stop and _point(found, end) != point:
             end += 1
         if end == stop:
-            _write(found, size, found[row, _E], found[row, _F], point, int(found[row, _KIND]))
+            _write(found, size, found[row, E], found[row, F], point, int(found[row, KIND]))
             size += 1
     for row in range(start, size):
-        found[row, _RAYS] = _count_rays(ends, found, row, start, stop)
+        found[row, RAYS] = _count_rays(ends, found, row, start, stop)
     return size
 
 
 @kernel
-def _search(
+def search(
     ends: FloatGrid,
     owners: Ints,
     first_asked: int,
@@ -216,9 +170,9 @@ def _search(
             depth -= 1
             continue
         is_worth, line = choose_cut(pieces, start, stop, owners, middles)
-        if is_worth and depth < _DEEPEST:
+        if is_worth and depth < DEEPEST:
             if 2 * stop - start > len(pieces):
-                return _MORE_PIECES, depth, size
+                return MORE_PIECES, depth, size
             low, high = cut(pieces, start, stop, line)
             depth -= 1
             for first, last in ((start, low), (stop, high)):
@@ -235,16 +189,16 @@ def _search(
                 runs = start, end, other, run_end(pieces, other, stop, owners)
                 size, other = _compare(ends, pieces, runs, found, size), runs[3]
                 if size < 0:
-                    return _MORE_ROWS, depth, before
+                    return MORE_ROWS, depth, before
             start = end
         depth -= 1
     return 0, depth, size
 
 
 @kernel
-def _join_nodes(found: FloatGrid, nodes: Ints) -> None:
+def join_nodes(found: FloatGrid, nodes: Ints) -> None:
     """Link the contacts that are one and the same, and point each at its root."""
     for row in range(len(found)):
         _link(found, row, nodes[row])
     for row in range(len(found)):
-        found[row, _LINK] = _root(found, row)
+        found[row, LINK] = _root(found, row)

@@ -9,10 +9,10 @@ import shapely
 
 from flowgraph.core import arrays
 from flowgraph.core.types import FLOAT
-from flowgraph.spatial.contacts import find_contacts
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.curves import Asked, asked_in_turn
 from flowgraph.spatial.linework import edges_of
+from flowgraph.spatial.meetings import find_meetings
 from flowgraph.spatial.shapes import stretches
 from flowgraph.spatial.snapshot import Snapshot
 
@@ -22,7 +22,7 @@ _BATCH_POINTS = 2**17
 def report(now: Snapshot) -> pa.Table:
     """See `GeoSet.report`."""
     edges = now.linework.edges
-    met, points = find_contacts(edges)
+    met, points = find_meetings(edges)
     one, other = edges.owners[met.T]
     order = np.lexsort((*points.T[::-1], other, one))
     return _table(points[order], id=now.ids.take(one[order]), other_id=now.ids.take(other[order]))
@@ -39,7 +39,7 @@ def _intersect(now: Snapshot, curves: Asked) -> pa.Table:
     curves.check(shapely.get_coordinates(curves.shapes))
     own, first = edges_of(curves.repaired().shapes), len(now.ids) + 1
     edges = now.linework.near(own).then(own._replace(owners=own.owners + first))
-    met, points = find_contacts(edges, first)
+    met, points = find_meetings(edges, first)
     member, curve = edges.owners[met.T]
     onward = abs(points - edges.ends[met[:, 1], :2]).sum(axis=1)
     order = np.lexsort((member, onward, met[:, 1]))

@@ -8,6 +8,9 @@ import shapely
 from flowgraph.spatial.curves import simple_parts
 from flowgraph.spatial.shapes import Shapes, reaches_antimeridian, repair, unwrap
 
+_MOVES_EXACTLY = -104
+"""West of this, adding 360 loses no digit."""
+
 
 def every_lap(shapes: Shapes) -> Shapes:
     """The shapes, of which those at the antimeridian lie on both sides of the map."""
@@ -36,11 +39,12 @@ def _reach(lap: shapely.Geometry) -> int:
 
 @functools.lru_cache(maxsize=8)
 def _one_lap(shape: shapely.Geometry) -> shapely.Geometry:
-    """A part at the map's west edge moves east, to join any other half that it has there."""
-    laid = []
+    """Parts at or near the map's west edge move east, to join any that they meet there."""
+    laid, wraps = [], reaches_antimeridian(np.array([shape]))[0]
     for part in _parts(shape):
         west, _, east, _ = (flat := _turned(part, 0)).bounds
-        laid.append(_turned(part, 1) if west <= -180 and east < 180 else flat)
+        moves = (west <= -180 and east < 180) or (wraps and east <= _MOVES_EXACTLY)
+        laid.append(_turned(part, 1) if moves else flat)
     return _gather(laid)
 
 

@@ -98,8 +98,23 @@ def test_long_edges_side_by_side_and_a_parked_truck_do_not_take_for_ever():
     assert len(GeoSet([beside]).intersect([(0, 10), (30, 10)])) == len(steps) - 1
 
 
+def test_a_fleet_on_one_road_is_compared_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("flowgraph.spatial.meetings._SPARE_ROWS", 0)
+    road = np.column_stack([np.arange(300) / 64, np.sin(np.arange(300))])
+    fleet = GeoSet([LineString(road[n:]) for n in range(20)])
+    GeoSet().report()  # Loads the kernels.
+    tracemalloc.start()
+    found = rows(fleet.report(), "id", "other_id", "lon")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found == [(a, b, n / 64) for a in range(20) for b in range(a + 1, 20) for n in (b, 299)]
+    assert peak < 8e6
+    assert len(fleet.intersect(fleet)) == 2 * 20 * 20
+
+
 def test_curves_stream_to_a_file_in_bounded_memory(tmp_path):
     fence = GeoSet({"=a\tb\n": LineString([(0, -1), (0, 1)])})
+    fence.intersect([])  # Loads the kernels.
     tracemalloc.start()
     curves = (shapely.linestrings([[-1, n / 2**15], [1, n / 2**15]]) for n in range(20_000))
     assert fence.intersect(curves, out=tmp_path / "met.txt") == 20_000

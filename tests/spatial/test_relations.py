@@ -68,6 +68,8 @@ def test_the_antimeridian_is_no_border():
         expected = [("whole", relation), ("halves", relation)]
         assert rows(regions.relate(shape), "id", "relation") == expected
     assert rows(regions.relate(ferry), "matrix") == [("1FF0FF212",)] * 2
+    legs = shapely.MultiLineString([[(179, 5), (-179, 5)], [(-179, 5), (-178, 5)]])
+    assert rows(GeoSet([legs]).relate(legs), "matrix") == [("1FFF0FFF2",)]
     assert rows(regions.relate(box(-10, 85, 10, 86)), "id", "matrix") == [("cap", "2FF1FF212")]
 
 

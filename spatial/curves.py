@@ -17,7 +17,7 @@ from flowgraph.spatial.formats import column_of
 from flowgraph.spatial.geoset import GeoSet
 from flowgraph.spatial.shapes import Shapes, is_region
 
-_Sequence = list | tuple | np.ndarray
+_SEQUENCES = list, tuple, np.ndarray
 _BATCH = 1024
 _FIRST_MULTI = shapely.GeometryType.MULTIPOINT
 
@@ -92,10 +92,10 @@ def asked_in_turn(given: Any) -> Iterator[Asked]:
 
 
 def _are_points(given: Any) -> bool:
-    if not isinstance(given, _Sequence) or not len(given):
+    if not isinstance(given, _SEQUENCES) or not len(given):
         return False
     head = given[0]
-    return isinstance(head, _Sequence) and len(head) > 0 and isinstance(head[0], Real)
+    return isinstance(head, _SEQUENCES) and len(head) > 0 and isinstance(head[0], Real)
 
 
 def _parse(item: str | bytes | Iterable[Any]) -> shapely.Geometry:

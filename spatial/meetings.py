@@ -52,7 +52,7 @@ def _find_contacts(edges: Edges, first_asked: int, may_give_up: bool) -> Degrees
     cells[0], depth, size = (0, count), int(count > 0), 0
     while depth:
         working = cells, depth, pieces, middles, found, size
-        need, depth, size = contacts.search(*edges, first_asked, *working)
+        need, depth, size = contacts.search(edges.ends, edges.owners, first_asked, *working)
         if need == contacts.MORE_PIECES:
             pieces = np.concatenate([pieces, pieces])
         elif need == contacts.MORE_ROWS:

@@ -48,11 +48,17 @@ def locate(folder: Path, batch_size: int | None) -> Trial:
     return time_locating(folder, batch_size, many, one)
 
 
+@functools.cache
+def _borders(folder: Path) -> tuple[Search, Array]:
+    data = np.load(folder / "segments.npz")
+    return index(data["edges"]), data["town"]
+
+
 def routes(folder: Path, batch_size: int) -> Trial:
     """It is told the town in which each route starts."""
     numba.set_num_threads(1)
-    borders, data = np.load(folder / "segments.npz"), np.load(folder / "routes.npz")
-    search, town, points = index(borders["edges"]), borders["town"], data["routes"]
+    (search, town), data = _borders(folder), np.load(folder / "routes.npz")
+    points = data["routes"]
     segments = np.stack([points[:, :-1], points[:, 1:]], axis=2)
 
     def match(batch: Array) -> tuple[Array, Array]:

@@ -35,7 +35,8 @@ def run(bench: Bench) -> None:
     )
 
     pings = save_routes(folder)
-    sizes = {"whole": workloads.TRUCKS, "by 1,000 routes": 1000, "by 1,000 pings": 1}
+    sizes = {"whole": workloads.TRUCKS, "by 1,000 routes": 1000}
+    sizes["by 1,000 pings"] = 1000 * workloads.TRUCKS // pings
     cases = {
         f"Routes, {label}": Case("routes", {"folder": folder, "batch_size": size})
         for label, size in sizes.items()

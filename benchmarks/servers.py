@@ -46,7 +46,7 @@ class Server:
         shutil.rmtree(self.folder)
 
     def start(self) -> None:
-        with (self.folder / "log").open("ab") as log:
+        with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
                 self._command, cwd=self.folder, stdout=log, stderr=log, **self._account
             )
@@ -76,6 +76,10 @@ class Redis(Server):
     def _prepare(self) -> list[str]:
         settings = f"--bind {HOST} --port {self.port} --appendonly yes --requirepass {PASSWORD}"
         return [str(self.find()), *settings.split()]  # Its link's name tells it what to be.
+
+    def _is_ready(self) -> bool:
+        """It listens while it still loads its data."""
+        return "Ready to accept" in (self.folder / "log").read_text()
 
 
 class Nats(Server):

@@ -5,7 +5,7 @@ import logging
 import re
 import ssl
 import uuid
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,8 @@ from nats.js import api
 from nats.js import errors as js_errors
 
 from flowgraph.connectors.address import address_of
-from flowgraph.connectors.broker import Client, Messages, Reader, Writer
+from flowgraph.connectors.broker import Client, Messages, Writer
+from flowgraph.connectors.log_reader import LogReader
 from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
@@ -121,7 +122,7 @@ class _Connection(Client):
             transport.close()  # type: ignore[no-untyped-call]
 
 
-class JetStreamReader(_Connection, Reader):
+class JetStreamReader(_Connection, LogReader):
     """Reads the stream as a log, through a consumer that takes no acknowledgements, and keeps its
     place in a key-value bucket. So no limit or timer of the server's applies to the rows that the
     flow holds, and they come again in order.
@@ -129,17 +130,9 @@ class JetStreamReader(_Connection, Reader):
 
     def __init__(self, location: str, options: Options) -> None:
         super().__init__(location, options)
-        self._group = options.text("group")
-        self._from_latest = options.choice("start", ("earliest", "latest")) == "latest"
-        self.finite = options.choice("stop", ("latest",)) is not None
-        self.resumes = bool(self._group) or self._from_latest
-        self._after: int | None = None
-        self._end: int | None = None
+        LogReader.__init__(self, options)
         self._created: str | None = None
         self._consumer: str | None = None
-
-    def seek(self, positions: Mapping[str, int]) -> None:
-        self._after = positions.get("", self._after)
 
     async def open(self, terms: Terms) -> None:
         await self._connect()

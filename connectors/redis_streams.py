@@ -1,7 +1,7 @@
 """`redis://HOST:PORT/STREAM`, on redis-py."""
 
 import logging
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,7 +11,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from flowgraph.connectors.address import address_of
-from flowgraph.connectors.broker import Client, Messages, Reader, Writer
+from flowgraph.connectors.broker import Client, Messages, Writer
+from flowgraph.connectors.log_reader import LogReader
 from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
@@ -59,22 +60,14 @@ class _Connection(Client):
         await self._redis.aclose()
 
 
-class RedisReader(_Connection, Reader):
+class RedisReader(_Connection, LogReader):
     """Reads the stream as a log, and keeps its place as a consumer group's last delivered ID. So
     nothing is pending in Redis, however many rows the flow holds, and rows come again in order.
     """
 
     def __init__(self, location: str, options: Options) -> None:
         super().__init__(location, options)
-        self._group = options.text("group")
-        self._from_latest = options.choice("start", ("earliest", "latest")) == "latest"
-        self.finite = options.choice("stop", ("latest",)) is not None
-        self.resumes = bool(self._group) or self._from_latest
-        self._after: str | None = None
-        self._end: str | None = None
-
-    def seek(self, positions: Mapping[str, str]) -> None:
-        self._after = positions.get("", self._after)
+        LogReader.__init__(self, options)
 
     async def open(self, terms: Terms) -> None:
         await self._connect()

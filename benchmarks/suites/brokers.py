@@ -6,6 +6,7 @@ import msgspec
 
 import flowgraph as fg
 from benchmarks import bare_clients, servers, workloads
+from benchmarks.contestants.rows import Agent
 from benchmarks.harness import OURS, Bench, Goal, figure, report
 from benchmarks.trial import Case, Rows, Trial, timed
 from flowgraph.connectors.mqtt import client_id_of
@@ -20,16 +21,6 @@ _TOPIC = "agents"
 _REPEATS = 3
 _W1 = """SELECT regionId, avg(speed) AS speed, count(*) AS n FROM stream(agent, 1000)
          WHERE on_road_flag GROUP BY regionId"""
-
-
-class Agent(msgspec.Struct, gc=False):
-    ts: int
-    id: int
-    regionId: int
-    speed: float
-    on_road_flag: bool
-    traveledTime: float
-    traveledDistance: float
 
 
 def _bare(server: servers.Server, count: int, session: str) -> Trial:

@@ -38,6 +38,7 @@ class Database:
             raise options.error("name the table, as in ?table=visits.")
         self.table, self.ledger = quoted(self.name), LEDGER
         self.link = options.link()
+        self.link.where += f"?table={self.name}"  # Several sinks may share a database.
         self._connection: Any = None
         self._busy = threading.Lock()  # The thread of a cancelled call may still be at work.
 

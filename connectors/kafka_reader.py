@@ -54,7 +54,7 @@ _PASSING = {KafkaError._NO_OFFSET, KafkaError._WAIT_COORD, KafkaError.REBALANCE_
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 """The client would skip what it cannot unpack."""
 _NOTE = "flowgraph settled="
-_SLICE, _SLICES = 500, 32
+_SLICE, _SLICES = 500, 64
 """More of the client's objects at a time would set off the garbage collector, which costs as much
 as all the rest, and holds the host's loop."""
 _WAIT = 0.05

@@ -67,6 +67,7 @@ class KafkaReader(Reader):
         self._group = options.text("group")
         self._from_latest = options.choice("start", ("earliest", "latest")) == "latest"
         self.finite = options.choice("stop", ("latest",)) is not None
+        self.resumes = bool(self._group) or self._from_latest
         self._ends: dict[int, int] | None = None
         """Where each partition ended when the flow first reached the cluster."""
         self._sought: dict[int, int] = {}

@@ -111,6 +111,7 @@ class MemoryReader(Reader):
         self._log, self._group = _log_at(location, options), options.text("group")
         self._from_latest = options.choice("start", ("earliest", "latest")) == "latest"
         self.finite = options.choice("stop", ("latest",)) is not None
+        self.resumes = bool(self._group) or self._from_latest
         self._next: dict[int, int] = {}
         self._stop: list[int] | None = None
 

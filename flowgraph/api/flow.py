@@ -28,9 +28,9 @@ from flowgraph.runtime import reports
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.content import Keep, Log
 from flowgraph.runtime.content import Table as Rows
-from flowgraph.runtime.engine import Job
 from flowgraph.runtime.feed import SourceStats
 from flowgraph.runtime.memory import parse_size
+from flowgraph.runtime.network import Job
 from flowgraph.runtime.outputs import Published
 from flowgraph.runtime.run import Run
 from flowgraph.sql.statements import Params, define

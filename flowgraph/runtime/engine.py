@@ -2,82 +2,38 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
 import anyio
 
-from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Sink
 from flowgraph.core.errors import FlowStateError, SubscriptionError
-from flowgraph.core.operator import Failure, Operator
-from flowgraph.core.threads import abandonable, in_thread, own_threads
-from flowgraph.core.time import BEGINNING, END
-from flowgraph.plan.graph import Graph, Query
+from flowgraph.core.threads import abandonable, own_threads
 from flowgraph.plan.node import Node
 from flowgraph.plan.origin import Origin
-from flowgraph.plan.python import MapAsync
-from flowgraph.plan.retention import Retention
-from flowgraph.plan.rowwise import Scan
 from flowgraph.runtime import wiring
-from flowgraph.runtime.build import build, load_kernels
-from flowgraph.runtime.channel import Outlet
-from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.content import Table
-from flowgraph.runtime.driver import Driver
-from flowgraph.runtime.feed import Feed, SourceStats
-from flowgraph.runtime.intake import Intake
-from flowgraph.runtime.ledger import Ledger, open_sources
-from flowgraph.runtime.mailbox import Chute, Mailbox
-from flowgraph.runtime.memory import Budget
+from flowgraph.runtime.ledger import open_sources
+from flowgraph.runtime.network import Job, Network, takes_table
 from flowgraph.runtime.outputs import (
-    Published,
-    SinkStation,
-    ViewStation,
     current_sink,
     write_final_table,
 )
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import CLOSING_SECONDS, Pump
-from flowgraph.runtime.python import AsyncDriver
-from flowgraph.runtime.replay import ReplayPump
-from flowgraph.runtime.reports import Rejections, Report, failed_rows
 from flowgraph.runtime.sequencer import Sequencer
-from flowgraph.runtime.station import Station
-from flowgraph.runtime.watch import Watch
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that a run is made from."""
-
-    graph: Graph
-    views: Mapping[Query, Published]
-    rejected: Published
-    errors: Published
-    sinks: Sequence[tuple[Published, Sink]]
-    inputs: Mapping[Origin, Callable[[list[Any]], Batch]]
-    """For each input, how its checked rows become a batch."""
-    stats: Mapping[Origin, SourceStats]
-    memory: int | None
-    wall: Wall
 
 
 class Engine:
     def __init__(self, job: Job, sequencer: Sequencer, pacer: Pacer) -> None:
-        self._job, self.sequencer = job, sequencer
-        self.mailbox, self.pacer = Mailbox(sequencer), pacer
-        self.rejected, self._errors = Rejections(sequencer), Report(sequencer)
-        self.chutes: dict[Origin, Chute] = {}
-        self.drivers: dict[Node, Driver] = {}
+        self._job, self.sequencer, self.pacer = job, sequencer, pacer
+        self._network = network = Network(job, sequencer, self._own)
+        self.mailbox, self.chutes = network.mailbox, network.chutes
+        self.rejected, self.drivers = network.rejected, network.drivers
         self.ready = self.stopping = self.done = False
         self.error: BaseException | None = None
-        self._feeds: dict[Origin, Feed] = {}
-        self._pumps: list[Pump] = []
-        self._stations: list[Station] = []
-        self._watches: list[Watch] = []
         self._tasks: set[asyncio.Task[Any] | None] = set()
         self._released = False
         self._scope, self._loop = anyio.CancelScope(), asyncio.get_running_loop()
@@ -87,8 +43,8 @@ class Engine:
         try:
             async with own_threads() as self.rejected.pool:
                 with self._scope:
-                    self._assemble(*await in_thread(self._prepare))
-                    ledgers = [pump.ledger for pump in self._pumps]
+                    await self._network.build()
+                    ledgers = [pump.ledger for pump in self._network.pumps]
                     async with open_sources(ledgers), self._open_sinks():
                         await self._flow()
         except (asyncio.CancelledError, GeneratorExit):
@@ -97,7 +53,7 @@ class Engine:
             self.error = _first(error)
         finally:
             self.done = True
-            for watch in self._watches:
+            for watch in self._network.watches:
                 watch.stop()
             for chute in self.chutes.values():
                 chute.closed = True
@@ -115,7 +71,7 @@ class Engine:
     async def wind_down(self) -> None:
         """Take no more from outside. Inputs close once the sinks have nothing more to send."""
         self.stopping = True
-        for pump in self._pumps:
+        for pump in self._network.pumps:
             pump.stop()
         for link in filter(None, (sink.link for _, sink in self._job.sinks)):
             link.stop()
@@ -139,7 +95,7 @@ class Engine:
 
     @property
     def origins(self) -> list[Origin]:
-        return list(self._feeds)
+        return list(self._network.feeds)
 
     @property
     def cancelled(self) -> bool:
@@ -177,7 +133,7 @@ class Engine:
     async def sync(self) -> None:
         """Wait for what was sent and for the sources that end, and then for their errors."""
         mailbox, sequencer, posted = self.mailbox, self.sequencer, self.mailbox.posted
-        ending = [each for each in self._pumps if each.ends_soon or self.stopping]
+        ending = [each for each in self._network.pumps if each.ends_soon or self.stopping]
         await self.until(
             lambda: (
                 mailbox.delivered >= posted
@@ -188,82 +144,13 @@ class Engine:
             if sequencer.retired < (issued := sequencer.issued):
                 await self.until(partial(sequencer.has_retired, issued))
 
-    def _prepare(self) -> tuple[list[Intake], dict[Node, Operator]]:
-        graph, wall = self._job.graph, self._job.wall
-        intakes = [
-            Intake(node.origin, node.origin in graph.ordered, wiring.tracked(graph, node), wall)
-            for node in graph.nodes
-            if isinstance(node, Scan)
-        ]
-        load_kernels(graph)
-        return intakes, {node: build(node) for node in graph.nodes if node.inputs}
-
-    def _assemble(self, intakes: Sequence[Intake], operators: Mapping[Node, Operator]) -> None:
-        job, graph, budget = self._job, self._job.graph, Budget(self._job.memory)
-        for intake in intakes:
-            origin = intake.origin
-            feed = Feed(intake, self.sequencer, job.stats.get(origin) or SourceStats())
-            self._feeds[origin] = feed
-            if origin in job.inputs:
-                self.chutes[origin] = Chute(feed, self.mailbox, job.inputs[origin])
-            elif origin.source:
-                retention = Retention(graph, origin)
-                ledger = Ledger(feed, origin.source, retention, self.sequencer, self._errors)
-                kind = ReplayPump if origin.replay else Pump
-                self._pumps.append(kind(feed, ledger, self.sequencer, self.rejected, job.wall))
-        outlets: dict[Node, Outlet] = {}
-        for node in graph.nodes:
-            if isinstance(node, Scan):
-                outlets[node] = self._feeds[node.origin].outlet
-                continue
-            name = f"{node.kind} {node.detail:.200} (of {', '.join(graph.owners[node][:3])})"
-            inputs, report = [outlets[each] for each in node.inputs], partial(self._report, node)
-            if (regions := wiring.regions(node)) and regions.source:
-                feeds = [self._feeds[origin] for origin in node.origins]
-                self._watches.append(
-                    Watch(regions.source.geoset, feeds, self.mailbox, self.sequencer)
-                )
-                inputs.append(self._watches[-1].outlet)
-            drive: Callable[..., Driver] = Driver
-            if isinstance(node, MapAsync):
-                drive = partial(AsyncDriver, concurrency=node.concurrency, own=self._own)
-            self.drivers[node] = drive(name, inputs, operators[node], budget, report)
-            outlets[node] = self.drivers[node].outlet
-        ends = {view: outlets[graph.ends[query]] for query, view in job.views.items()}
-        ends |= {job.rejected: self.rejected.outlet, job.errors: self._errors.outlet}
-        self._stations = [
-            *self.drivers.values(),
-            *(ViewStation(view, outlet, budget) for view, outlet in ends.items()),
-            *(SinkStation(v, ends[v], sink) for v, sink in job.sinks if not _takes_table(v, sink)),
-        ]
-        starts: list[Feed | Report] = [*self._feeds.values(), self.rejected, self._errors]
-        for start in (*starts, *self._watches):
-            start.route = wiring.route([start.outlet], self._stations)
-        for pump in self._pumps:
-            unread = {v for q, v in job.views.items() if pump.feed.origin not in q.node.origins}
-            sinks = [sink for view, sink in job.sinks if view not in unread]
-            pump.ledger.watch(self.drivers, self._feeds, sinks)
-        for origin, fences in wiring.fenced(graph):
-            self._feeds[origin].intake.checks.append(fences.bad_rows)
-        for one, other in wiring.partners(graph):
-            self._feeds[one].partners.append(self._feeds[other])
-        for table, stream in wiring.look_ups(graph):
-            for a in filter(None, map(self.chutes.get, table.origins)):
-                for b in filter(None, map(self.chutes.get, stream.origins - table.origins)):
-                    a.rivals.append(b)
-                    b.rivals.append(a)
-
-    def _report(self, node: Node, failures: Sequence[Failure]) -> None:
-        views = self._job.graph.owners[node]
-        self._errors.add(failed_rows(views, node.inputs[0].schema.names, failures))
-
     @contextlib.asynccontextmanager
     async def _open_sinks(self) -> AsyncIterator[None]:
         opened: list[Sink] = []
         read = {view: query.node.origins for query, view in self._job.views.items()}
         try:
             for view, sink in self._job.sinks:
-                resumes = any(each.resumes for each in read.get(view, self._feeds))
+                resumes = any(each.resumes for each in read.get(view, self._network.feeds))
                 sink.expect(grows=not isinstance(view.content, Table), resumes=resumes)
                 await sink.open(view.schema)
                 opened.append(sink)
@@ -277,24 +164,26 @@ class Engine:
                         await sink.close(complete=False)
 
     async def _flow(self) -> None:
-        sequencer, feeds = self.sequencer, self._feeds.values()
+        sequencer, feeds = self.sequencer, self._network.feeds.values()
         async with anyio.create_task_group() as tasks:
-            for station in self._stations:
+            for station in self._network.stations:
                 tasks.start_soon(self._own, station.run, sequencer, self.pacer, name=station.name)
-            await self._first_step()
-            for watch in self._watches:
+            await self._network.first_step()
+            for watch in self._network.watches:
                 watch.start()
             self.ready = True
             sequencer.changed.notify()
             await sequencer.until(lambda: self._released)
             looked_up = (table for table, _ in wiring.look_ups(self._job.graph) if _loads(table))
-            tables = {self._feeds[origin] for table in looked_up for origin in table.origins}
-            for pump in self._pumps:
+            tables = {
+                self._network.feeds[origin] for table in looked_up for origin in table.origins
+            }
+            for pump in self._network.pumps:
                 if pump.feed in tables:
                     pump.feed.partners.clear()
                     tasks.start_soon(self._pump, pump)
             await sequencer.until(lambda: all(each.loaded for each in tables))
-            for pump in self._pumps:
+            for pump in self._network.pumps:
                 if pump.feed not in tables:
                     tasks.start_soon(self._pump, pump)
             async with anyio.create_task_group() as ticking:
@@ -308,27 +197,10 @@ class Engine:
                 lambda: sequencer.retired == sequencer.issued and not self.rejected.pending
             )
             self.rejected.end()
-            self._errors.end()
+            self._network.errors.end()
         for view, sink in self._job.sinks:
-            if _takes_table(view, sink) and isinstance(view.content, Table):
+            if takes_table(view, sink) and isinstance(view.content, Table):
                 await write_final_table(view, view.content, sink)
-
-    async def _first_step(self) -> None:
-        """It reaches every task, so that all views show the answer for no rows at one moment."""
-        feeds = self._feeds.values()
-        watched = [each.outlet for each in self._watches]
-        outlets = [*(each.outlet for each in feeds), *watched]
-        self.sequencer.issue(wiring.route(outlets, self._stations), 0)
-        for outlet in watched:
-            outlet.end_step(END)
-        for feed in feeds:
-            if (rows := feed.origin.constant) is not None:
-                if rows.size:
-                    await feed.outlet.send(rows)
-                feed.watermark = END
-                feed.finished.set()
-            feed.outlet.end_step(END if feed.ended else BEGINNING)
-        await self.sequencer.until(lambda: self.sequencer.published)
 
     async def _pump(self, pump: Pump) -> None:
         try:
@@ -349,10 +221,6 @@ class Engine:
 
 def _loads(table: Node) -> bool:
     return all(each.finite or (each.source and each.source.loads_first) for each in table.origins)
-
-
-def _takes_table(view: Published, sink: Sink) -> bool:
-    return isinstance(view.content, Table) and not sink.takes_changes
 
 
 def _first(error: BaseException) -> BaseException:

@@ -13,7 +13,8 @@ from flowgraph.core.operator import Operator
 from flowgraph.plan.node import Node
 from flowgraph.plan.python import Python
 from flowgraph.runtime.content import Log, Table
-from flowgraph.runtime.engine import Engine, Job
+from flowgraph.runtime.engine import Engine
+from flowgraph.runtime.network import Job
 from flowgraph.runtime.offline import run_to_end
 from flowgraph.runtime.outputs import Published
 from flowgraph.runtime.pacer import Pacer

@@ -1,6 +1,6 @@
 """The tasks that a graph becomes, and the channels between them."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,7 +58,9 @@ class Job:
 
 
 class Network:
-    def __init__(self, job: Job, sequencer: Sequencer, own: Callable[..., Awaitable[None]]) -> None:
+    def __init__(
+        self, job: Job, sequencer: Sequencer, own: Callable[..., Coroutine[Any, Any, None]]
+    ) -> None:
         """`own` runs work as one of the flow's own tasks."""
         self._job, self.sequencer, self._own = job, sequencer, own
         self.mailbox = Mailbox(sequencer)

@@ -1,12 +1,12 @@
 """`nats://HOST:PORT/SUBJECT`: NATS JetStream, on nats-py."""
 
 import asyncio
-import logging
 import re
 import ssl
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import anyio
@@ -25,7 +25,6 @@ from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
 from flowgraph.core.threads import in_thread
 
-_log = logging.getLogger("flowgraph")
 _BUCKET = "flowgraph"
 _BATCH, _BATCH_BYTES = 4096, 16 << 20
 _PULL_SECONDS, _TIMEOUT, _FORGOTTEN_AFTER = 5, 15, 300
@@ -133,6 +132,10 @@ class JetStreamReader(_Connection, LogReader):
         LogReader.__init__(self, options)
         self._created: str | None = None
         self._consumer: str | None = None
+        self._done: int | None = None
+        self._clear: dict[int, int] = {}
+        """From the last message read, to how far the stream is known to have only other subjects.
+        Their expiry is no loss."""
 
     async def open(self, terms: Terms) -> None:
         await self._connect()
@@ -146,6 +149,7 @@ class JetStreamReader(_Connection, LogReader):
         kept = await self._kept_place() if self._group else None
         if self._after is None:
             self._after = (last if self._from_latest else 0) if kept is None else kept
+            self._done = self._after
         if self._after > last:
             raise ConnectorError(
                 f"{self.link.where}: the flow is at message {self._after}, but the stream ends at "
@@ -155,11 +159,7 @@ class JetStreamReader(_Connection, LogReader):
             await self.acknowledge(
                 "", self._after, ()
             )  # Or the next run would skip what came since.
-        if 0 < self._after < about.state.first_seq - 1:
-            _log.warning(
-                "%s has dropped messages %d to %d, which the flow had not read.",
-                *(self.link.where, self._after + 1, about.state.first_seq - 1),
-            )
+        self._check_kept(self._after, about.state.first_seq)
         self._end = last if self._end is None else self._end
         consumer = await self._js.add_consumer(
             self._stream,
@@ -199,12 +199,43 @@ class JetStreamReader(_Connection, LogReader):
             if not taken:
                 self._backlog = False
                 yield Messages("")
+                await self._pass_other_subjects(delivered)
                 continue
             newest = taken[-1].metadata
             if newest.sequence.consumer != delivered:
                 raise ConnectionError("messages went missing on their way")
             owed, self._backlog = owed or await self._pull(), bool(newest.num_pending)
-            yield self._messages(taken)
+            messages = self._messages(taken)
+            await self._advance(messages.positions)
+            yield messages
+        await self._clear_to(self._end or 0)
+
+    async def _advance(self, positions: Sequence[int]) -> None:
+        """A gap is other subjects' messages, unless the stream no longer reaches back to it."""
+        if positions and positions[-1] - self._after != len(positions):
+            steps = pairwise([self._after, *positions])
+            if gap := next((one for one, next_ in steps if one and next_ > one + 1), None):
+                self._check_kept(gap, (await self._js.stream_info(self._stream)).state.first_seq)
+        self._after = positions[-1] if positions else self._after
+
+    def _check_kept(self, after: int, first: int) -> None:
+        if 0 < self._clear.get(after, after) < first - 1:
+            self._report_loss(after)
+            self._clear = {after: first - 1}
+
+    async def _pass_other_subjects(self, delivered: int) -> None:
+        state = (await self._js.stream_info(self._stream)).state
+        consumer = await self._js.consumer_info(self._stream, str(self._consumer))
+        self._check_kept(self._after, state.first_seq)
+        if not consumer.num_pending and getattr(consumer.delivered, "consumer_seq", 0) == delivered:
+            await self._clear_to(state.last_seq)
+
+    async def _clear_to(self, sequence: int) -> None:
+        after: int = self._after
+        if sequence > self._clear.get(after, after):
+            self._clear = {after: sequence}
+            if self._done == after:
+                await self.acknowledge("", after, ())
 
     async def _pull(self) -> int:
         """nats-py's own `fetch` may wait to fill a batch."""
@@ -233,8 +264,9 @@ class JetStreamReader(_Connection, LogReader):
         )
 
     async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
+        self._done = position
         if self._group:
-            place = {"sequence": position, "created": self._created}
+            place = {"sequence": self._clear.get(position, position), "created": self._created}
             await self._bucket.put(self._key, msgspec.json.encode(place))
 
     async def close(self) -> None:

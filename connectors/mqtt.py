@@ -18,13 +18,14 @@ from flowgraph.connectors.broker import Messages, Reader, Writer
 from flowgraph.connectors.mqtt_connection import TAKEN_OVER, Connection
 from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
+from flowgraph.core.errors import ConnectorError
 
 _log = logging.getLogger("flowgraph")
 _PACKET_IDS = 65_535
 _MOST_WAITING_BYTES = 64 << 20
 _BATCH, _ACKNOWLEDGED_AT_ONCE = 4096, 128
 _AN_HOUR, _FOR_EVER = 3600, 2**32 - 1
-_CLOSING_SECONDS = 0.5
+_CLOSING_SECONDS, _STUCK_SECONDS = 0.5, 1
 _MOST_EVICTIONS, _EVICTED_WITHIN = 5, 12
 
 _Receipt = tuple[int, int, int]
@@ -41,6 +42,7 @@ class MqttReader(Connection, Reader):
         self._group = options.text("group")
         self._client_id = client_id_of(self._group or uuid.uuid4().hex, self._topic)
         self._limit = min(options.count("max_unacknowledged") or _PACKET_IDS, _PACKET_IDS)
+        self._may_release = options.choice("when_full", ("fail", "acknowledge")) == "acknowledge"
         self._waiting: list[tuple[bytes, bytes, Any]] = []
         self._waiting_bytes, self._count, self._done = 0, 0, -1
         self._held: deque[_Receipt] = deque()
@@ -52,6 +54,7 @@ class MqttReader(Connection, Reader):
         self._has_subscribed = self._has_warned = False
 
     async def open(self, terms: Terms) -> None:
+        self._is_busy = terms.is_busy
         self._holds_rows = terms.stateful or terms.acknowledges_at_end
         was_brief = time.monotonic() - self._connected_at < _EVICTED_WITHIN
         self._connected_at, self._evictions = -math.inf, self._evictions + 1 if was_brief else 0
@@ -104,26 +107,48 @@ class MqttReader(Connection, Reader):
             del self._waiting[:_BATCH]
             self._waiting_bytes -= sum(map(len, payloads))
             positions, backlog = range(start, start + len(taken)), bool(self._waiting)
+            is_held_back = self._is_at_limit()
+            backlog |= is_held_back
             yield Messages("", positions, payloads, backlog, keys=topics, headers=headers)
             if not self._group:  # No later run could ask for them again.
                 await self._release(positions[-1])
-            elif self._holds_rows and len(self._held) >= self._limit and not self._waiting:
+            elif is_held_back:
                 await self._make_room()
+                with anyio.move_on_after(_STUCK_SECONDS):
+                    await self._until(lambda: self._waiting)
+                if not self._waiting:
+                    yield Messages("")
+
+    def _is_at_limit(self) -> bool:
+        is_full = len(self._held) >= self._limit and not self._waiting
+        return bool(self._group) and self._holds_rows and is_full
 
     async def _make_room(self) -> None:
         """The broker sends no more, and yet only more can close the windows that hold these."""
+        problem = (
+            f"{self.link.where}: the flow holds {self._limit:,} messages, which is all that MQTT "
+            "leaves unacknowledged."
+        )
+        while self._is_at_limit() and not self._may_release:
+            was_busy, done = self._is_busy(), self._done
+            with anyio.move_on_after(_STUCK_SECONDS):
+                await self._until(lambda: not self._is_at_limit())
+            if self._is_at_limit() and not was_busy and done == self._done:
+                raise ConnectorError(
+                    f"{problem} Use shorter windows or a sink that writes as it goes, or add "
+                    "when_full=acknowledge, after which a restart lacks the older ones."
+                )
+        if not self._is_at_limit():
+            return
         if not self._has_warned:
             self._has_warned = True
-            _log.warning(
-                "%s: the flow holds over %d messages, which is all that MQTT leaves "
-                "unacknowledged. The older ones will not come again after a crash.",
-                *(self.link.where, self._limit),
-            )
+            _log.warning("%s The older ones will not come again after a crash.", problem)
         await self._release(self._held[-1 - self._limit * 3 // 4][0])
 
     async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
         self._require_connection()
         await self._release(position)
+        self._news.set()
 
     async def _release(self, position: int) -> None:
         self._done = max(self._done, position)

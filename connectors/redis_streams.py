@@ -1,6 +1,5 @@
 """`redis://HOST:PORT/STREAM`, on redis-py."""
 
-import logging
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
@@ -17,7 +16,6 @@ from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
 
-_log = logging.getLogger("flowgraph")
 _BATCH = 2048
 _BLOCK_MS, _TIMEOUT = 5000, 15
 _START = "0-0"
@@ -68,25 +66,25 @@ class RedisReader(_Connection, LogReader):
     def __init__(self, location: str, options: Options) -> None:
         super().__init__(location, options)
         LogReader.__init__(self, options)
+        self._counts: dict[str, int | None] = {}
+        """How many entries were ever added up to an ID. IDs have gaps, so only that tells whether
+        trimming took unread entries. Redis 6 does not count."""
 
     async def open(self, terms: Terms) -> None:
         await self._connect()
         about = await self._redis.xinfo_stream(self._stream) if self._exists else {}
         end = about.get("last-generated-id", _START.encode()).decode()
         start = self._after or (end if self._from_latest else _START)
+        self._counts.setdefault(end, about.get("entries-added"))
         self._end, kept = self._end or end, self._group and await self._join(start)
         self._after = self._after or kept or start
-        first = about["first-entry"][0].decode() if about.get("length") else end
-        if self._after != _START and _order(self._after) < _order(first):
-            _log.warning(
-                "%s was trimmed past %s, where the flow had got to. Entries may be missing.",
-                *(self.link.where, self._after),
-            )
 
     async def _join(self, start: str) -> str:
         """Where the group has got to. It is made if it is new."""
         try:
-            await self._redis.xgroup_create(self._stream, self._group, start, mkstream=True)
+            await self._redis.xgroup_create(
+                self._stream, self._group, start, True, self._counts.get(start)
+            )
         except redis.ResponseError as error:
             if "BUSYGROUP" not in str(error):
                 raise
@@ -97,45 +95,74 @@ class RedisReader(_Connection, LogReader):
                 f"{self.link.where}: the group {self._group} has other consumers, from whom the "
                 "flow would take entries. Give it a group of its own."
             )
-        return str(group["last-delivered-id"].decode())
+        kept: str = group["last-delivered-id"].decode()
+        self._counts.setdefault(kept, group.get("entries-read"))
+        return kept
 
     async def read(self) -> AsyncGenerator[Messages, None]:
         """On a connection of its own, so that the server prepares a batch while the flow works."""
         connection = await self._redis.connection_pool.get_connection()
         backlog, after, field = True, self._after, self._field
-        await connection.send_command(*self._request(after, wait=False))
+        count, sent = self._counts.get(after), await self._ask(connection, after, wait=False)
         while backlog or not self.finite:
-            found = await connection.read_response()
-            entries = found[0][1] if found and not self.finite else found or []
+            entries, about = [await connection.read_response() for _ in range(sent)][-1]
+            if isinstance(entries, Exception):
+                raise entries
             ids = [id_.decode() for id_, _ in entries]
             payloads = [f[1] if f[0] == field else _payload(f, field) for _, f in entries]
+            if not isinstance(about, Exception):  # Else there is no such stream yet.
+                count = self._count(
+                    after, count, ids, dict(zip(about[::2], about[1::2], strict=True))
+                )
+            elif after == _START:
+                count = 0
             backlog, after = len(ids) == _BATCH, ids[-1] if ids else after
-            await connection.send_command(*self._request(after, wait=not backlog))
+            self._counts = {after: count}
+            sent = await self._ask(connection, after, wait=not (backlog or self.finite))
             yield Messages(
                 "",
                 ids,
                 payloads,
                 backlog,
+                receipts=range(count - len(ids) + 1, count + 1) if count and self._group else (),
                 headers=(_other_fields(fields, field) for _, fields in entries),
                 timestamps=(_order(id_)[0] for id_ in ids),
             )
 
-    def _request(self, after: str | None, *, wait: bool) -> tuple[object, ...]:
-        if self.finite:
-            return "XRANGE", self._stream, f"({after}", self._end, "COUNT", _BATCH
-        return (
-            "XREAD",
-            "COUNT",
-            _BATCH,
-            *("BLOCK", _BLOCK_MS) * wait,
-            "STREAMS",
-            self._stream,
-            after,
-        )
+    async def _ask(self, connection: Any, after: str, *, wait: bool) -> int:
+        """For entries, and the stream's state at that same moment. Returns how many commands."""
+        end = self._end if self.finite else "+"
+        commands = [
+            *[("XREAD", "COUNT", 1, "BLOCK", _BLOCK_MS, "STREAMS", self._stream, after)] * wait,
+            ("MULTI",),
+            ("XRANGE", self._stream, f"({after}", end, "COUNT", _BATCH),
+            ("XINFO", "STREAM", self._stream),
+            ("EXEC",),
+        ]
+        await connection.send_packed_command(connection.pack_commands(commands))
+        return len(commands)
+
+    def _count(
+        self, after: str, count: int | None, ids: list[str], about: dict[bytes, Any]
+    ) -> int | None:
+        """The count after `ids`, from the one before them. Reports what was trimmed in between."""
+        added: int | None = about.get(b"entries-added")
+        last = about[b"last-generated-id"].decode()
+        first = about[b"first-entry"][0].decode() if about[b"length"] else last
+        gone = None if added is None else added - about[b"length"]
+        if _order(after) < _order(first):
+            is_lost = after != _START if count is None or gone is None else gone > count
+            if is_lost and not (self.finite and after == self._end):
+                self._report_loss(after)
+            count = gone
+        if added is None or (ids[-1] if ids else after) == last:
+            return added
+        return None if count is None else count + len(ids)
 
     async def acknowledge(self, partition: str, position: str, receipts: Sequence[Any]) -> None:
         if self._group:
-            await self._redis.xgroup_setid(self._stream, self._group, position)
+            count = receipts[-1] if receipts else None
+            await self._redis.xgroup_setid(self._stream, self._group, position, count)
 
 
 class RedisWriter(_Connection, Writer):

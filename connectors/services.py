@@ -35,6 +35,7 @@ _GROUP = {"group": "the name under which progress is kept, for the next flow to 
 _LOG = _GROUP | {
     "start": "earliest (the default) or latest, where the group has no progress",
     "stop": "latest, to end at what is the end now",
+    "lost": "skip, to go on when the stream has dropped unread messages",
 }
 _REDIS = {"field": "the field of each entry that is the message (data)", "db": "the database (0)"}
 _NATS = {
@@ -66,7 +67,10 @@ mqtt = broker_connector(
     _later("mqtt:MqttWriter"),
     summary="mqtt://HOST:PORT/TOPIC: MQTT 5; mqtts:// for TLS",
     source_options=_GROUP
-    | {"max_unacknowledged": "the broker's limit on messages in flight, if below 65535"},
+    | {
+        "max_unacknowledged": "the broker's limit on messages in flight, if below 65535",
+        "when_full": "acknowledge, to go past that limit though a restart then lacks rows",
+    },
     sink_options={"retain": "true, to have the broker keep the last message"},
     requires="paho",
     extra="mqtt",

@@ -34,6 +34,8 @@ class Terms:
     row. No window up to that time is then delivered again from only some of its rows."""
     acknowledges_at_end: bool = False
     """Whether a sink, such as a Parquet file, delivers nothing until the flow ends."""
+    is_busy: Callable[[], bool] = lambda: False
+    """Whether rows that were read are still on their way to the sinks."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,7 +83,9 @@ class Ledger:
             stateful=retention.for_good or bool(retention.holders),
             acknowledges=not retention.for_good,
             primary_key=tuple(names[each] for each in feed.origin.primary_key),
+            is_busy=lambda: sequencer.retired < self._last_step,
         )
+        self._last_step = 0
         acknowledges = type(source).acknowledge is not Source.acknowledge
         self._is_idle = retention.for_good or not acknowledges
         self._waits_for_close = False
@@ -114,6 +116,7 @@ class Ledger:
 
     def enter(self, chunk: Chunk, sieve: Sieve) -> None:
         """Call it once the chunk's step has been issued."""
+        self._last_step = self._sequencer.issued
         if self._is_idle or not (chunk.positions or sieve.batch.size):
             return
         entries, start = self._entries[chunk.partition], 0

@@ -18,6 +18,7 @@ from flowgraph.conformance import Broker, Conformance
 from flowgraph.connectors import Options, open_source
 from flowgraph.connectors.address import Address, address_of
 from flowgraph.connectors.mqtt import client_id_of
+from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError, PlanError
 from tests.servers.support import assert_ctrl_c_ends_it, outage, until
 
@@ -48,6 +49,14 @@ class Topic:
         flow.source("topic", self.url, {"ts": int, "n": int}, lateness="0s", **options)
         flow.sink(flow.sql(query), lambda row: found.append(row.n))
         return flow, found
+
+    async def trim(self, keep):
+        if self.server.scheme == "redis":
+            with redis.Redis.from_url(self.server.url) as client:
+                client.xtrim(self.name, keep, approximate=False)
+        else:
+            async with await nats.connect(self.server.url) as client:
+                await client.jetstream().purge_stream(self.name, keep=keep)
 
     async def drain(self, **options):
         flow, found = self.flow(stop="latest", **options)
@@ -201,18 +210,50 @@ async def test_redis_leaves_the_group_of_other_consumers_alone(topic):
 
 
 @only(["redis", "nats"])
-async def test_messages_that_were_dropped_unread_are_reported(topic, caplog):
+async def test_messages_that_were_dropped_unread_are_an_error(topic, caplog):
     await topic.publish([0])
     await topic.drain(group="g")
     await topic.publish([1, 2, 3])
-    if topic.server.scheme == "redis":
-        with redis.Redis.from_url(topic.server.url) as client:
-            client.xtrim(topic.name, 1, approximate=False)
-    else:
-        async with await nats.connect(topic.server.url) as client:
-            await client.jetstream().purge_stream(topic.name, keep=1)
-    assert await topic.drain(group="g") == [3]
-    assert "trimmed past" in caplog.text or "dropped messages 2 to 3" in caplog.text
+    await topic.trim(keep=2)
+    with pytest.raises(ConnectorError, match="add lost=skip"):
+        await topic.drain(group="g")
+    assert await topic.drain(group="g", lost="skip") == [2, 3]
+    assert caplog.text.count("has dropped messages") == 1
+    assert await topic.drain(group="g") == []
+
+
+@only(["redis", "nats"])
+async def test_dropping_what_was_read_is_no_loss(topic):
+    for n in range(0, 6, 2):
+        await topic.publish([n, n + 1])
+        await topic.trim(keep=2)
+        assert await topic.drain(group="g") == [n, n + 1]
+    assert await topic.drain() == [4, 5]
+
+
+@only(["redis", "nats"])
+async def test_messages_that_are_dropped_while_the_flow_lags_are_an_error(topic):
+    await topic.publish(range(13_000))
+    source = open_source(topic.url, {"n": int})
+    await source.open(Terms())
+    chunks = source.read(None)
+    while not (await anext(chunks)).batch.size:
+        pass
+    await topic.trim(keep=1)
+    with pytest.raises(ConnectorError, match="add lost=skip"):
+        await asyncio.wait_for(anext(each async for each in chunks if not each.backlog), 10)
+    await source.close()
+
+
+async def test_the_expiry_of_other_nats_subjects_is_no_loss(nats_server, name):
+    async with await nats.connect(nats_server.url) as client:
+        stream, mine = client.jetstream(), Topic(nats_server, f"{name}.a")
+        await stream.add_stream(name=name, subjects=[f"{name}.>"])
+        for n in range(3):
+            for subject in "abb":
+                await stream.publish(f"{name}.{subject}", b'{"n":%d,"ts":%d}' % (n, START))
+            await stream.purge_stream(name, keep=3)
+            assert await mine.drain(group="g") == [n]
 
 
 @only(["nats"])
@@ -242,10 +283,14 @@ async def test_a_nats_subject_may_be_a_part_of_its_stream(nats_server, name):
 
 
 @only(["mqtt"])
-async def test_a_window_larger_than_mqtt_leaves_unacknowledged_still_closes(topic, caplog):
+async def test_a_window_larger_than_mqtt_leaves_unacknowledged_needs_consent(topic, caplog):
     await topic.publish(range(500))
     await topic.publish([0], second=1)
     flow, counts = topic.flow(BY_SECOND, group="g", max_unacknowledged=50)
+    with pytest.raises(ConnectorError, match="when_full=acknowledge"):
+        await asyncio.wait_for(flow.run(), 30)
+    assert counts == []
+    flow, counts = topic.flow(BY_SECOND, group="g", max_unacknowledged=50, when_full="acknowledge")
     async with flow:
         await until(lambda: counts)
     assert counts == [500, 1]
@@ -253,9 +298,24 @@ async def test_a_window_larger_than_mqtt_leaves_unacknowledged_still_closes(topi
 
 
 @only(["mqtt"])
+async def test_a_slow_sink_is_not_taken_for_a_window_that_is_too_large(topic):
+    async def slow(row):
+        await asyncio.sleep(next(pauses, 0))
+
+    pauses = iter([2.2])
+    for second in range(8):
+        await topic.publish(range(20), second)
+    flow, counts = topic.flow(BY_SECOND, group="g", max_unacknowledged=50)
+    flow.sink("q1", slow)
+    async with flow:
+        await until(lambda: len(counts) == 7)
+    assert counts == [20] * 8
+
+
+@only(["mqtt"])
 async def test_mqtt_does_not_stall_behind_a_sink_that_delivers_at_the_end(topic, tmp_path):
     await topic.publish(range(200))
-    flow, found = topic.flow(group="g", max_unacknowledged=50)
+    flow, found = topic.flow(group="g", max_unacknowledged=50, when_full="acknowledge")
     flow.sink("q1", tmp_path / "all.parquet")
     async with flow:
         await until(lambda: len(found) == 200)

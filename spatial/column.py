@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
-from shapely.affinity import translate
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.geometry import parse_geometry
 from flowgraph.core.types import BYTES
 from flowgraph.spatial.coordinates import why_off_earth
+from flowgraph.spatial.laps import all_laps, relate_round_the_world, the_short_way
 from flowgraph.spatial.points import read_points, refusal
 from flowgraph.spatial.predicates import CONVERSE
-from flowgraph.spatial.shapes import Shapes, is_region, reaches_antimeridian, repair, unwrap
+from flowgraph.spatial.shapes import Shapes, is_region, reaches_antimeridian, repair
 
 _LIMITS = np.array([360, 90]) + 1e-6  # Those of a GeoSet.
 
@@ -57,7 +57,7 @@ class Geometries:
         read, places = cls.read(column)
         for place in (is_region(read.shapes) & ~shapely.is_valid(read.shapes)).nonzero()[0]:
             shape, wraps = read.shapes[place], read.wraps[place]
-            if (mended := _unwrapped(shape) if wraps else repair(shape)).is_empty:
+            if (mended := the_short_way(shape) if wraps else repair(shape)).is_empty:
                 fault = shapely.is_valid_reason(shape)
                 reason = f"the region is invalid ({fault}) and cannot be repaired. Draw it again."
                 raise refusal(reason, places == place)
@@ -73,15 +73,14 @@ class Geometries:
         """With each long step taken the short way, past 180 degrees if need be."""
         shapes = self.shapes.copy()
         for place in self.wraps.nonzero()[0]:
-            shapes[place] = _unwrapped(shapes[place])
+            shapes[place] = the_short_way(shapes[place])
         return shapes
 
     def around(self, places: Indices) -> Shapes:
-        """Each with its copies a turn to the east and to the west."""
+        """Each with its copies to the east and to the west. An empty one is None."""
         for place in np.unique(places[shapely.is_missing(self._around[places])]):
-            if (shape := self.flat[place]) is not None:
-                copies = [translate(shape, turn) for turn in (-360, 0, 360)]
-                self._around[place] = shapely.union_all(copies)
+            if shapely.get_num_coordinates(shape := self.shapes[place]):
+                self._around[place] = all_laps(shape)
                 shapely.prepare(self._around[place])
         return self._around[places]
 
@@ -108,10 +107,14 @@ def holds(predicate: str, a: Geometries, ours: Indices, b: Geometries, theirs: I
     found[~wraps] = test(a.shapes[ours[~wraps]], b.shapes[theirs[~wraps]])
     if wraps.any():
         ours, theirs = ours[wraps], theirs[wraps]
-        if predicate == "equals":
-            found[wraps] = holds("covers", a, ours, b, theirs) & holds("covers", b, theirs, a, ours)
-        else:
+        if predicate in ("contains", "covers", "intersects"):
             found[wraps] = test(a.around(ours), b.flat[theirs])
+        elif predicate == "disjoint":
+            found[wraps] = ~holds("intersects", a, ours, b, theirs)
+        else:  # The copies would count as parts that lie outside the other.
+            met = holds("intersects", a, ours, b, theirs)
+            pairs = zip(a.shapes[ours[met]], b.shapes[theirs[met]], strict=True)
+            found[wraps.nonzero()[0][met]] = [_follows(predicate, *pair) for pair in pairs]
     return found
 
 
@@ -123,9 +126,14 @@ def distances(a: Geometries, ours: Indices, b: Geometries, theirs: Indices) -> N
     return metres
 
 
-def _unwrapped(shape: shapely.Geometry) -> shapely.Geometry:
-    if shapely.get_dimensions(shape) == 2:
-        return shapely.union_all([repair(polygon) for polygon in unwrap(shape)])
-    if hasattr(shape, "geoms"):
-        return type(shape)([_unwrapped(part) for part in shape.geoms])
-    return shapely.transform(shape, lambda x, y: (np.unwrap(x, period=360), y), interleaved=False)
+def _follows(predicate: str, one: shapely.Geometry, other: shapely.Geometry) -> bool:
+    """From the DE-9IM matrix of two shapes that meet."""
+    ii, _, ie, _, _, be, ei, eb, _ = map("F012".index, relate_round_the_world(one, other))
+    ours, theirs = shapely.get_dimensions([one, other]) + 1
+    if predicate == "touches":
+        return not ii
+    if predicate == "equals":
+        return not (ie or be or ei or eb)
+    if predicate == "overlaps":
+        return bool(ii == ours == theirs and ie and ei)
+    return bool(ii and (ie if ours < theirs else ei if ours > theirs else ii == ours - 1 == 1))

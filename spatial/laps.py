@@ -16,8 +16,18 @@ def every_lap(shapes: Shapes) -> Shapes:
     """The shapes, of which those at the antimeridian lie on both sides of the map."""
     laid = shapes.copy()
     for position in reaches_antimeridian(shapes).nonzero()[0]:
-        laid[position] = _laps(shapes[position], _reach(_one_lap(shapes[position])))
+        laid[position] = all_laps(shapes[position])
     return laid
+
+
+def all_laps(shape: shapely.Geometry) -> shapely.Geometry:
+    """With its copies to the east and to the west, as far as a turn beyond the map."""
+    return _laps.__wrapped__(shape, _reach(_one_lap(shape)))  # Its own: callers may prepare it.
+
+
+def the_short_way(shape: shapely.Geometry) -> shapely.Geometry:
+    """Each part where it begins, with its long steps taken past 180 degrees."""
+    return _gather([_turned(part, 0) for part in _parts(shape)])
 
 
 def relate_round_the_world(one: shapely.Geometry, other: shapely.Geometry) -> str:

@@ -9,7 +9,10 @@ import shapely
 from shapely import box
 
 import flowgraph as fg
+from flowgraph.spatial.column import Geometries, holds
+from flowgraph.spatial.predicates import CONVERSE
 from tests.spatial.support import lattice_regions
+from tests.spatial.topology import compass_shapes, placed
 from tests.support import assert_same, at, run, tuples
 
 POINT = "ST_Point(p.lon, p.lat)"
@@ -188,3 +191,16 @@ async def test_a_bad_route_or_region_costs_only_its_row():
     flow = await run(query, {"routes": routes, "towns": towns})
     assert_same(flow["q1"], [(3,)])
     assert ["no geometry" in row["reason"] for row in flow.errors.to_dicts()] == [True, True]
+
+
+@pytest.mark.parametrize("predicate", sorted(CONVERSE.keys() - {"dwithin"}))
+def test_a_predicate_at_the_antimeridian_is_as_it_is_elsewhere(predicate):
+    point, both = shapely.Point(7, 1), shapely.MultiPoint([(1, 1), (7, 1)])
+    shapes = [point, both, shapely.GeometryCollection([point, box(3, 0, 5, 2)]), shapely.Point()]
+    shapes += [box(0, 0, 8, 8), *compass_shapes(np.random.default_rng(3), 14)]
+    flat, on_map = placed(np.array(shapes), 0.5, (178, -20))
+    pairs = np.ones((len(flat), len(flat)), bool)
+    pairs[2, 2] = False  # GEOS misjudges a mixed collection whose point lies outside the other.
+    ours, theirs = pairs.nonzero()
+    found = holds(predicate, Geometries(on_map), ours, Geometries(on_map), theirs)
+    assert found.tolist() == getattr(shapely, predicate)(flat[ours], flat[theirs]).tolist()

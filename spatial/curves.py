@@ -12,9 +12,10 @@ import shapely
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.errors import SchemaError
+from flowgraph.core.geometry import is_geometry, parse_geometry
 from flowgraph.spatial.coordinates import Degrees, is_on_earth, why_off_earth
 from flowgraph.spatial.formats import column_of
-from flowgraph.spatial.geoset import GeoSet
+from flowgraph.spatial.geoset import GeoSet, Member
 from flowgraph.spatial.shapes import Shapes, is_region
 
 _SEQUENCES = list, tuple, np.ndarray
@@ -42,6 +43,10 @@ class Asked(NamedTuple):
             shape = shapely.get_num_coordinates(self.shapes).cumsum().searchsorted(point, "right")
             raise self.error(int(shape), why_off_earth(*xy[point]))
 
+    def refuse_regions(self) -> None:
+        for position in is_region(self.shapes).nonzero()[0]:
+            raise self.error(int(position), "it is a region, and a route must be a line.")
+
     def repaired(self) -> "Asked":
         """With its invalid regions repaired and named, or refused, as a set's would be."""
         shapes = self.shapes.copy()
@@ -55,28 +60,33 @@ class Asked(NamedTuple):
 
 
 def asked(given: Any, first: int = 0) -> Asked:
-    """From a geometry, WKT, WKB, (lon, lat) or list of those pairs; or a batch or a mapping."""
+    """From a geometry in any form, (lon, lat) or list of those pairs; or a batch or a mapping."""
     if isinstance(given, Asked):
         return given
     ids = None
     if isinstance(given, shapely.Geometry | str | bytes) or _are_points(given):
         given = [given]
-    elif isinstance(given, tuple) and _are_points([given]):
+    elif _are_points([given]):
         given = [[given]]
-    elif isinstance(given, Mapping):
+    elif isinstance(given, Mapping) and given.get("type") == "FeatureCollection":
+        given = [feature["geometry"] for feature in given["features"]]
+    elif isinstance(given, Mapping) and not is_geometry(given):
         given, ids = given.values(), column_of(list(given))
     elif isinstance(given, GeoSet):
         given, ids = given.geometries, given.ids
     elif hasattr(given, "crs"):
         given = given.geometry.to_crs("OGC:CRS84") if given.crs else given.geometry
+    elif isinstance(given, pa.Array | pa.ChunkedArray):
+        given = given.to_pylist()
+    elif isinstance(given, Mapping) or not isinstance(given, Iterable):
+        given = [given]
     shapes = np.fromiter(given, object)
     found = Asked(shapes, ids or first)
     for position in (~shapely.is_valid_input(shapes)).nonzero()[0].tolist():
         try:
             shapes[position] = _parse(shapes[position])
-        except (shapely.errors.ShapelyError, TypeError, ValueError) as error:
-            problem = f"{shapes[position]!r:.60} is not a geometry ({str(error).strip()})."
-            raise found.error(position, f"{problem} Give WKT, WKB or (lon, lat) pairs.") from error
+        except ValueError as error:
+            raise found.error(position, str(error)) from error
     return found
 
 
@@ -98,13 +108,16 @@ def _are_points(given: Any) -> bool:
     return isinstance(head, _SEQUENCES) and len(head) > 0 and isinstance(head[0], Real)
 
 
-def _parse(item: str | bytes | Iterable[Any]) -> shapely.Geometry:
-    if isinstance(item, str):
-        return shapely.from_wkt(item)
-    if isinstance(item, bytes):
-        return shapely.from_wkb(item)
-    xy = np.asarray(item, np.float64)
-    return shapely.Point(xy[0]) if xy.ndim == 2 and len(xy) == 1 else shapely.LineString(xy)
+def _parse(item: Any) -> shapely.Geometry:
+    if isinstance(item, Member):
+        return item.geometry
+    if not isinstance(item, _SEQUENCES):
+        return parse_geometry(item)
+    try:
+        xy = np.asarray(item, np.float64)
+        return shapely.Point(xy[0]) if xy.ndim == 2 and len(xy) == 1 else shapely.LineString(xy)
+    except (shapely.errors.ShapelyError, TypeError, ValueError) as error:
+        raise ValueError(f"{item!r:.60} is no geometry. Give (lon, lat) pairs.") from error
 
 
 def simple_parts(shapes: Shapes) -> tuple[Shapes, Indices]:

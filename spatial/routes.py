@@ -20,7 +20,6 @@ from flowgraph.spatial.curves import Asked, asked, simple_parts
 from flowgraph.spatial.index import CellIndex
 from flowgraph.spatial.patches import is_clear, look_ahead
 from flowgraph.spatial.points import EARTH_RADIUS
-from flowgraph.spatial.shapes import is_region
 from flowgraph.spatial.snapshot import Snapshot
 from flowgraph.spatial.tiles import INSIDE, Index
 from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP, Marks, trace
@@ -60,9 +59,8 @@ class Passes(NamedTuple):
 def trace_curves(index: CellIndex, curves: Asked) -> Traced:
     parts, owners = curves.shapes, np.arange(len(curves.shapes))
     if max(shapely.get_type_id(parts).tolist(), default=0) >= shapely.GeometryType.POLYGON:
+        curves.refuse_regions()
         parts, owners = simple_parts(parts)
-        for part in is_region(parts).nonzero()[0]:
-            raise curves.error(int(owners[part]), "it is a region, and a route must be a line.")
     xy, sizes = shapely.get_coordinates(parts), shapely.get_num_coordinates(parts).astype(np.int64)
     room, along = len(xy) + len(parts), np.empty(len(xy))
     moves, ways = np.empty((room, 3), np.int64), np.empty((room, 4))

@@ -14,6 +14,7 @@ from flowgraph.core.conform import fold
 from flowgraph.core.errors import PlanError
 from flowgraph.spatial.cells import cover
 from flowgraph.spatial.coordinates import import_extra
+from flowgraph.spatial.curves import asked
 from flowgraph.spatial.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def show(
     *,
     member: Any = None,
     highlight: Iterable[Any] = (),
-    geometries: Iterable[shapely.Geometry] = (),
+    geometries: Any = (),
     points: ArrayLike = (),
     title: str | None = None,
 ) -> Any:
@@ -47,8 +48,7 @@ def show(
     chosen = [] if member is None else [now.require(member)]
     ids = [highlight] if isinstance(highlight, str | int) else highlight
     marked = [*dict.fromkeys(now.require(id_) for id_ in ids)]
-    given = [geometries] if isinstance(geometries, shapely.Geometry) else geometries
-    others, spots = np.fromiter(given, object), shapely.points(np.reshape(points, (-1, 2)))
+    others, spots = asked(geometries).shapes, shapely.points(np.reshape(points, (-1, 2)))
     cells = cover(now.geometries[chosen[0]] if chosen else None)
     focus = np.concatenate([now.geometries[chosen + marked], cells.outlines, others, spots])
 

@@ -132,7 +132,7 @@ def test_a_bad_curve_is_named_and_spoils_no_file(tmp_path):
     kept.write_text("before")
     with pytest.raises(SchemaError, match=r"geometry 'bus': .* swapped"):
         towns.intersect({"car": [(0, 0), (1, 1)], "bus": [(37.8, -122.4), (0, 0)]}, out=kept)
-    with pytest.raises(SchemaError, match=r"geometry 0: .* not a geometry"):
+    with pytest.raises(SchemaError, match=r"geometry 0: .* is no geometry"):
         towns.intersect("LINESTRING (0 0, 1")
     with pytest.raises(PlanError, match=r"\.txt or a \.parquet"):
         towns.intersect(Point(0, 0), out=tmp_path / "met.csv")

@@ -3,6 +3,7 @@
 from xml.etree import ElementTree
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import shapely
 from shapely import LineString, Point, Polygon, box
@@ -98,3 +99,15 @@ def test_the_jts_cases_in_both_orders(real_data):
             points = sorted(contacts(one, other))
             for found in (members.intersect(one), GeoSet([one, other]).report()):
                 np.testing.assert_allclose(sorted(rows(found, "lon", "lat")), points, 0, 1e-12)
+
+
+def test_every_form_of_a_geometry_gives_the_same():
+    road = LineString([(-1, 0.5), (3, 0.5)])
+    towns, plain = GeoSet([box(0, 0, 1, 1)]), road.__geo_interface__
+    feature = {"type": "Feature", "properties": {}, "geometry": plain}
+    forms = [road.wkb_hex, f"SRID=4326;{road.wkt}", shapely.to_geojson(road), plain, [plain]]
+    forms += [feature, {"type": "FeatureCollection", "features": [feature]}, GeoSet([road]).get(0)]
+    for form in [*forms, pa.array([road.wkb])]:
+        assert rows(towns.relate(form)) == [(0, 0, "crosses", "101FF0212")]
+    assert rows(towns.relate([0.5, 0.5]), "relation") == [("within",)]
+    assert rows(towns.relate(None)) == []

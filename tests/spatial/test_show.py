@@ -65,3 +65,8 @@ def test_a_picture_that_cannot_be_made_says_why(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(PlanError, match="plot extra"):
         geoset.show()
+
+
+def test_geometries_are_drawn_from_any_form(tmp_path):
+    GeoSet([box(0, 0, 1, 1)]).show(tmp_path / "a.svg", geometries=[[(0, 0), (2, 2)], "POINT (1 1)"])
+    assert "given geometry" in texts(tmp_path / "a.svg")

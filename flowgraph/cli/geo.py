@@ -11,7 +11,7 @@ import pyarrow as pa
 import shapely
 
 from flowgraph.cli.ending import Status
-from flowgraph.cli.geo_files import LeftOut, is_wkt, read_geometries, write
+from flowgraph.cli.geo_files import LeftOut, is_typed, read_geometries, write
 from flowgraph.cli.geo_tracks import are_pings, count_flows, read_routes
 from flowgraph.cli.outputs import refuse_overwriting
 from flowgraph.cli.text import counted
@@ -24,7 +24,7 @@ from flowgraph.spatial.geoset import GeoSet
 def main(args: Namespace) -> Status:
     given = vars(args)
     outputs = [parse_url(given[name])[0] for name in ("out", "events", "show") if given.get(name)]
-    inputs = [args.file, *([args.given] if "given" in args and not is_wkt(args.given) else [])]
+    inputs = [args.file, *([args.given] if "given" in args and not is_typed(args.given) else [])]
     refuse_overwriting(outputs, [(each, "an input") for each in inputs])
     command = _Command(args)
     try:

@@ -31,11 +31,13 @@ def add_geo_commands(geo: argparse.ArgumentParser) -> None:
         pings = "; or pings, with --key" if name == "route" else ""
         analysis.add_argument("given", metavar=what, help=_GEOMETRIES + pings)
         analysis.add_argument("--their-id", metavar="COLUMN", help="the column that names them")
+        analysis.add_argument("--their-crs", metavar="CRS", help="their reference system")
     _add_pings(analysis)
 
     flows = command("flows", "count the tracks that enter, leave and touch regions", _ROWS)
     flows.add_argument("given", metavar="TRACKS", help="a table of pings, or a GPX file")
     _add_pings(flows)
+    flows.add_argument("--their-crs", metavar="CRS", help="the pings' reference system")
     flows.add_argument("--region", metavar="ID", help="only this region")
     flows.add_argument("--window", metavar="SIZE", help="count by windows, such as 1h")
     flows.add_argument("--timezone", metavar="ZONE", help="the zone that windows are cut in")
@@ -59,4 +61,3 @@ def _add_pings(command: argparse.ArgumentParser) -> None:
     command.add_argument("--key", metavar="COLUMN", help="the column that tells tracks apart")
     for name in ("time", "lon", "lat"):
         command.add_argument(f"--{name}", metavar="COLUMN", help=f"the pings' {name} column")
-    command.add_argument("--their-crs", metavar="CRS", help="the pings' reference system")

@@ -126,9 +126,10 @@ def test_pictures(flowgraph, command, legend):
         ("report map.geojson --out map.geojson", "would overwrite"),
         ("intersect map.geojson bus.wkt --out bus.wkt", "would overwrite"),
         ("intersect map.geojson none.wkt", "no such file"),
-        ("relate map.geojson POINT(1)", "not a geometry"),
+        ("relate map.geojson POINT(1)", "is no geometry"),
         ("route map.geojson map.geojson", "must be a line"),
         ("flows map.geojson pings.csv", "--key"),
+        ("report map.geojson --out map.png", "--show"),
         ("get map.geojson wset --id name", "Did you mean west"),
         ("locate map.geojson 37.8 -122.4", "swapped"),
     ],
@@ -137,3 +138,21 @@ def test_mistakes_are_explained(flowgraph, command, message):
     done = flowgraph(f"geo {command}")
     assert (done.status, done.out) == (2, "")
     assert message in done.err
+
+
+@pytest.mark.parametrize("command", ["intersect", "relate", "route"])
+def test_a_line_that_an_analysis_refuses_costs_no_other(flowgraph, command):
+    Path("all.wkt").write_text(Path("bus.wkt").read_text() + "POLYGON ((0 0, 1 1, 2 2, 0 0))\n")
+    done = flowgraph(f"geo {command} map.geojson all.wkt")
+    assert (done.status, done.out) == (3, flowgraph(f"geo {command} map.geojson bus.wkt").out)
+    assert "all.wkt, line 2" in done.err
+
+
+def test_curves_may_be_in_utf16_in_geojson_or_projected(flowgraph):
+    Path("wide.txt").write_text("LINESTRING (3 0.25, 0.75 0.25)\r\n", "utf-16")
+    Path("metres.wkt").write_text("LINESTRING (333958 27830, 83490 27830)")
+    typed = '{"type":"LineString","coordinates":[[3,0.25],[0.75,0.25]]}'
+    expected = flowgraph("geo relate map.geojson bus.wkt").out
+    for given in ("wide.txt", typed, "metres.wkt --their-crs EPSG:3857"):
+        assert flowgraph(f"geo relate map.geojson {given}").out == expected
+    assert "--their-crs" in flowgraph("geo relate map.geojson metres.wkt").err

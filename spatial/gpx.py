@@ -39,6 +39,11 @@ def _parse(path: Path) -> Any:
     return gpx
 
 
+def has_times(path: Path) -> bool:
+    """Whether it has a recorded track. A planned one has no times."""
+    return any(point.time for point in _parse(path).walk(only_points=True))
+
+
 def read_shapes(path: Path, layer: str | None) -> tuple[pa.Table, Shapes]:
     """Its tracks, routes and waypoints, or only one of these."""
     if layer not in (None, *_LAYERS):

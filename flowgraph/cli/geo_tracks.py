@@ -1,6 +1,7 @@
 """The `flowgraph geo` commands that read tables of pings."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from flowgraph.core.errors import PlanError
 from flowgraph.spatial.crossings import plan_crossings
 from flowgraph.spatial.curves import Asked
 from flowgraph.spatial.geoset import GeoSet
+from flowgraph.spatial.gpx import has_times
 
 
 def are_pings(args: Namespace) -> bool:
+    if not args.key and (path := Path(args.given)).suffix.lower() == ".gpx" and path.exists():
+        return has_times(path)
     return bool(args.key) or args.given.lower().endswith((".gpx", ".csv", ".tsv", ".jsonl"))
 
 
@@ -43,6 +47,8 @@ def read_routes(args: Namespace, regions: GeoSet, left_out: LeftOut) -> tuple[As
     table = view.to_arrow()
     batch = Batch([column.combine_chunks() for column in table.columns], len(table))
     bad = dict(spec.bad_pings(batch))
+    untimed = pc.indices_nonzero(table[time].is_null()).to_pylist()
+    bad |= dict.fromkeys(untimed, "it has no time. Give it one, or leave it out.")
     for row, reason in bad.items():
         left_out.add(f"the ping of {table[key][row]} at {table[time][row]}: {reason}")
     table = pa.table([table[key], table[time], *spec.positions(batch)], ["key", "time", "x", "y"])

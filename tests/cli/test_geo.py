@@ -156,3 +156,20 @@ def test_curves_may_be_in_utf16_in_geojson_or_projected(flowgraph):
     for given in ("wide.txt", typed, "metres.wkt --their-crs EPSG:3857"):
         assert flowgraph(f"geo relate map.geojson {given}").out == expected
     assert "--their-crs" in flowgraph("geo relate map.geojson metres.wkt").err
+
+
+@pytest.mark.parametrize(
+    "body", ["<rte>{}</rte>", "<trk><trkseg>{}</trkseg></trk>"], ids=["rte", "trk"]
+)
+def test_route_of_a_gpx_file_without_times(flowgraph, body):
+    points = "".join(f'<{body[1:4]}pt lon="{lon}" lat="0.25"/>' for lon in (3, 0.75))
+    Path("plan.gpx").write_text(f'<gpx version="1.1">{body.format(points)}</gpx>')
+    done = flowgraph("geo route map.geojson plan.gpx")
+    assert (done.status, done.out) == (0, flowgraph("geo route map.geojson bus.wkt").out)
+
+
+def test_route_leaves_out_a_ping_with_no_time(flowgraph):
+    Path("more.csv").write_text(PINGS + "a,,0.5,0.5\n")
+    done = flowgraph("geo route map.geojson more.csv --key truck")
+    assert done.out == flowgraph("geo route map.geojson pings.csv --key truck").out
+    assert (done.status, "1 row left out" in done.err) == (3, True)

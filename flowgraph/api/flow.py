@@ -17,6 +17,7 @@ from flowgraph.api.result import Result, Snapshot
 from flowgraph.api.table import Table
 from flowgraph.api.view import View
 from flowgraph.connectors import open_sink, parse_url
+from flowgraph.connectors.overwriting import refuse_overwriting
 from flowgraph.core.calling import name_of
 from flowgraph.core.connector import Sink
 from flowgraph.core.errors import FlowStateError, PlanError, suggest
@@ -73,6 +74,7 @@ class Flow:
         self._views: dict[str, View] = {}
         self._inputs: dict[str, Input[Any]] = {}
         self._sinks: list[tuple[View, Sink]] = []
+        self._outputs: list[str] = []
         self._stats: dict[str, SourceStats] = {}
         self.rejected = self._report("rejected", reports.REJECTED)
         """The rows that a source or an input did not accept."""
@@ -92,7 +94,13 @@ class Flow:
     def inputs(self) -> Mapping[str, Input[Any]]:
         return {each.name: each for each in self._inputs.values()}
 
-    def __getitem__(self, name: str) -> View:
+    def __getitem__(self, name: Table | str) -> View:
+        if isinstance(name, Table):
+            if (own := name._as_view())._run is not self._run:
+                raise PlanError(f"{own.name} is a view of another flow.")
+            return own
+        if not isinstance(name, str):
+            raise PlanError(f"{name!r:.60} is not a view. Give one view, or its name.")
         if view := self._views.get(name.casefold()):
             return view
         hint = suggest(name, self.views)
@@ -154,6 +162,8 @@ class Flow:
 
     def sql(self, text: str, params: Params = None) -> View:
         """Add a script's tables and queries, all or none. Returns its last view, if it has one."""
+        if not isinstance(text, str):
+            raise PlanError(f"sql takes a script's text, not {text!r:.60}. Read a file first.")
         names = self._edit(lambda catalog: define(catalog, text, params))
         return self[names[-1]] if names else None  # type: ignore[return-value]
 
@@ -176,15 +186,15 @@ class Flow:
     def sink(self, view: Table | str, target: object, **options: object) -> None:
         """Write a view to a path or URL, or give each of its rows to an async function."""
         self._refuse_if_started()
-        view = self[view] if isinstance(view, str) else view._as_view()
-        if view._run is not self._run:
-            raise PlanError(f"{view.name} is a view of another flow.")
+        view = self[view]
         if view.name.casefold() in self._captured:
             return
         in_url: dict[str, str] = {}
         if isinstance(target, str | os.PathLike):
             target, in_url = parse_url(target)
         self._sinks.append((view, open_sink(target, {**in_url, **options})))
+        if isinstance(target, str) and target != "-":
+            self._outputs.append(target)
 
     def explain(self, format: str = "text") -> str:
         """The shared graph, as "text", "mermaid" or "json"."""
@@ -192,8 +202,7 @@ class Flow:
 
     def snapshot(self, *views: View | str) -> Snapshot:
         """The rows of several views, or of all, at one step."""
-        chosen = [self[each] if isinstance(each, str) else each for each in views]
-        chosen = chosen or list(self._views.values())
+        chosen = [self[each] for each in views or self._views]
         with self._run.sequencer.publishing:
             return Snapshot(Result(each.name, each.schema, each._batches()) for each in chosen)
 
@@ -323,6 +332,10 @@ class Flow:
 
     def _job(self) -> Job:
         self._before_start()
+        if self._outputs:
+            named = ((each.location, each.name) for each in self._catalog.declarations)
+            inputs = [(at, f"a file of source {name}") for at, name in named if isinstance(at, str)]
+            refuse_overwriting(self._outputs, inputs)
         graph = self._graph()
         origins = {each.scan.origin for each in self._catalog.declarations}
         self._stats = {origin.name: SourceStats() for origin in origins}

@@ -212,3 +212,29 @@ async def test_a_table_of_many_small_batches_flows_in_few_steps():
     await flow.run()
     assert len([each async for each in changes]) == 2
     assert_same(view, [(at(each), 100) for each in range(0, 50_000, 100)])
+
+
+def test_what_is_no_view_and_no_script_is_refused(tmp_path):
+    flow, other = fg.Flow(), fg.Flow()
+    view, foreign = flow.sql("SELECT 1"), other.sql("SELECT 1")
+    assert flow[view] is view
+    for mistake, message in (
+        (lambda: flow.snapshot(["q1"]), "Give one view"),
+        (lambda: flow.sink(None, print), "Give one view"),
+        (lambda: flow.snapshot(foreign), "another flow"),
+        (lambda: flow.sql(tmp_path), "Read a file first"),
+    ):
+        with pytest.raises(fg.PlanError, match=message):
+            mistake()
+
+
+@pytest.mark.parametrize("outputs", [["in.csv"], ["out.csv", "out.csv"]])
+def test_a_sink_overwrites_no_source_and_no_other_sink(tmp_path, outputs):
+    (path := tmp_path / "in.csv").write_text("n\n1\n")
+    flow = fg.Flow()
+    flow.source("rows", path)
+    for name in outputs:
+        flow.sink(flow.sql("SELECT n FROM rows"), tmp_path / name)
+    with pytest.raises(fg.PlanError, match="would overwrite"):
+        flow.run_sync()
+    assert path.read_text() == "n\n1\n"

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -47,6 +48,8 @@ class _Connection(Client):
         if not re.fullmatch(r"[^\s.]+(\.[^\s.]+)*", self._subject):
             raise options.error("a subject is words without spaces, joined by dots.")
         self._tls, self._credentials = options.flag("tls"), options.text("credentials")
+        if self._credentials and not Path(self._credentials).is_file():
+            raise options.error("credentials= names no file. Give the path of a .creds file.")
 
     async def _connect(self) -> None:
         address, arrived, news = self._address, list[Msg](), asyncio.Event()

@@ -9,6 +9,8 @@ from flowgraph.core.errors import PlanError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")  # Two letters at least: C: is a drive.
 _OPTIONS = re.compile(r"\?(?=\s*[A-Za-z_][\w.-]*\s*=)")  # Any other ? belongs to a glob.
+_LOGIN = re.compile(r"[\w+.-]+://[^/@?:\[]*:(?!\d+[?,])[^/@]*@")  # A password may hold a ?.
+_MISTYPED = re.compile(r"(\w{2,})(?::/|//)[^/]*:[^/]*@")
 _PASSWORD = re.compile(r"(://(?:[^:/@]*:|(?=[^:/@]+@)))(.*)@", re.DOTALL)  # Or a lone token.
 _SECRET_NAME = re.compile(r"(?i)pass|pwd|secret|token|credential|jaas|key\.pem|api.?key|user.info")
 _SECRET = re.compile(r"(?i)([?&][\w.-]*(?:pass|pwd|secret|token|key|credential)[\w.-]*=)[^&]*")
@@ -18,7 +20,11 @@ def parse_url(url: str | os.PathLike[str]) -> tuple[str, dict[str, str]]:
     """Split a path, a glob, `-` or `scheme://...` from the options after its `?`."""
     if not isinstance(url, str):
         return os.fspath(url), {}
-    location, *query = _OPTIONS.split(url, maxsplit=1)
+    if found := _MISTYPED.match(url):  # As a path, it would be shown with its password.
+        raise PlanError(f"a URL must start with {found[1]}://. Check its colon and slashes.")
+    login = found[0] if (found := _LOGIN.match(url)) else ""
+    location, *query = _OPTIONS.split(url.removeprefix(login), maxsplit=1)
+    location = login + location
     options: dict[str, str] = {}
     for pair in filter(None, "".join(query).split("&")):
         written, equals, value = pair.partition("=")

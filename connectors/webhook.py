@@ -37,6 +37,7 @@ class WebhookSink(Sink):
     link: Link
 
     def __init__(self, location: str, options: Options) -> None:
+        options.where = "/".join(options.where.split("/")[:3])
         url, query, token = (
             _parsed(location, options),
             options.text("query"),

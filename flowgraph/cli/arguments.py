@@ -35,7 +35,7 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     _add_script(run)
-    _add_pairs(run, "--sink", "VIEW=URL", "write a view to a file, or to standard output with -")
+    _add_pairs(run, "--sink", "VIEW=URL", "write a view to a file, a URL, or - for stdout")
     run.add_argument("--out", metavar="DIR", type=Path, help="write every view to DIR/<view>.jsonl")
     run.add_argument("--memory", metavar="SIZE", help="the most state to hold, such as 2GB")
     run.add_argument(
@@ -58,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_script(command: argparse.ArgumentParser) -> None:
     command.add_argument("script", metavar="SCRIPT", help="a file of SQL statements")
-    _add_pairs(command, "--source", "NAME=URL", "read a table from a file, a glob, or - for stdin")
+    _add_pairs(command, "--source", "NAME=URL", "read a table from a file, a glob, a URL, or -")
     _add_pairs(command, "--param", "NAME=VALUE", "a value for $NAME in the script")
 
 

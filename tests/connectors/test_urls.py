@@ -11,6 +11,8 @@ from tests.connectors.support import read
         ("a.csv?time=pickup&Lateness=10m", "a.csv", {"time": "pickup", "lateness": "10m"}),
         ("day-??.csv?delimiter=%26", "day-??.csv", {"delimiter": "&"}),
         ("-?timezone=Etc/GMT+2", "-", {"timezone": "Etc/GMT+2"}),
+        ("x://me:a?b=c@h/t?db=1", "x://me:a?b=c@h/t", {"db": "1"}),
+        ("x://h:1?user=a@b", "x://h:1", {"user": "a@b"}),
         ("C:\\data\\a.csv", "C:\\data\\a.csv", {}),
     ],
 )
@@ -56,3 +58,18 @@ async def test_a_registered_scheme_is_served_in_batches_of_any_size(monkeypatch)
     assert found.located == [(f"row {n + 1}", {"n": n}) for n in range(5)]
     with pytest.raises(PlanError, match="not written to"):
         open_sink("count://")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis:/me:hunter2@127.0.0.1:1/a",
+        "redis//me:hunter2@127.0.0.1:1/a",
+        "http://127.0.0.1:1/hook/hunter2?code=1",
+        "nats://127.0.0.1:1/a?credentials=hunter2.creds",
+    ],
+)
+def test_a_mistake_in_a_url_is_refused_without_its_secret(url):
+    with pytest.raises(PlanError) as caught:
+        open_sink(*parse_url(url))
+    assert "hunter2" not in str(caught.value)

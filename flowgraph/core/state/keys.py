@@ -17,6 +17,7 @@ from flowgraph.core.types import INTEGER
 _FIRST_CAPACITY = 64
 _KEEP_CAPACITY = 8192
 _GUESSED_ROWS = 256
+_CACHED_ENTRIES = 2**16
 _AHEAD = 8
 _LOW = 0xFFFFFFFF
 _MIXER = -0x61C8864680B583EB  # The golden ratio in 64 bits.
@@ -130,7 +131,9 @@ class KeyTable:
         for column in self._columns:
             column.resize(capacity)
         self._spare = np.empty(capacity, np.int64)  # A full table has no spare slot to carry over.
-        self._entries = _rehash(self._entries, np.zeros(2 * capacity, np.int64))
+        # A small table can afford to be sparse, which saves mispredicted probes.
+        size = max(2 * capacity, min(16 * capacity, _CACHED_ENTRIES))
+        self._entries = _rehash(self._entries, np.zeros(size, np.int64))
 
     def _reserve_text(self, size: int) -> None:
         """Make room for that many more bytes, leaving behind those of freed keys."""

@@ -36,7 +36,7 @@ from flowgraph.core.errors import PlanError
 from flowgraph.core.rows import RowReader
 from flowgraph.core.types import NULL
 
-BLOCK = 4 << 20
+BLOCK = 3 << 20  # Larger blocks are a little faster, but hold the loop for longer.
 _LEARNING_CHUNKS = 6
 MOST_COLUMNS = 2_000
 _log = logging.getLogger("flowgraph")

@@ -141,6 +141,7 @@ class JetStreamReader(_Connection, LogReader):
         Their expiry is no loss."""
 
     async def open(self, terms: Terms) -> None:
+        self._terms = terms
         await self._connect()
         about = await self._js.stream_info(self._stream)
         if about.config.retention != api.RetentionPolicy.LIMITS:
@@ -186,6 +187,7 @@ class JetStreamReader(_Connection, LogReader):
         with suppress(js_errors.KeyNotFoundError):
             kept = msgspec.json.decode((await self._bucket.get(self._key)).value or b"")
             if kept["created"] == self._created:  # Else it is of an earlier stream of this name.
+                self._terms.settled = max(self._terms.settled, kept["settled"])
                 return int(kept["sequence"])
         return None
 
@@ -270,7 +272,8 @@ class JetStreamReader(_Connection, LogReader):
         self._done = position
         if self._group:
             place = {"sequence": self._clear.get(position, position), "created": self._created}
-            await self._bucket.put(self._key, msgspec.json.encode(place))
+            kept = place | {"settled": self._terms.settled}
+            await self._bucket.put(self._key, msgspec.json.encode(kept))
 
     async def close(self) -> None:
         consumer, self._consumer = self._consumer, None

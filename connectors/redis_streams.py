@@ -19,6 +19,8 @@ from flowgraph.core.errors import ConnectorError
 _BATCH = 2048
 _BLOCK_MS, _TIMEOUT = 5000, 15
 _START = "0-0"
+_SETTLED = ":flowgraph"
+"""Ends the name of a hash beside the stream: for each group, how far its windows have closed."""
 
 
 class _Connection(Client):
@@ -71,6 +73,7 @@ class RedisReader(_Connection, LogReader):
         trimming took unread entries. Redis 6 does not count."""
 
     async def open(self, terms: Terms) -> None:
+        self._terms = terms
         await self._connect()
         about = await self._redis.xinfo_stream(self._stream) if self._exists else {}
         end = about.get("last-generated-id", _START.encode()).decode()
@@ -97,6 +100,10 @@ class RedisReader(_Connection, LogReader):
             )
         kept: str = group["last-delivered-id"].decode()
         self._counts.setdefault(kept, group.get("entries-read"))
+        note = await self._redis.hget(f"{self._stream}{_SETTLED}", self._group) or b""
+        place, _, settled = note.decode().partition(" ")
+        if place == kept:  # Else someone has moved the group since.
+            self._terms.settled = max(self._terms.settled, int(settled))
         return kept
 
     async def read(self) -> AsyncGenerator[Messages, None]:
@@ -162,7 +169,13 @@ class RedisReader(_Connection, LogReader):
     async def acknowledge(self, partition: str, position: str, receipts: Sequence[Any]) -> None:
         if self._group:
             count = receipts[-1] if receipts else None
-            await self._redis.xgroup_setid(self._stream, self._group, position, count)
+            together = self._redis.pipeline().xgroup_setid(
+                self._stream, self._group, position, count
+            )
+            if self._terms.stateful:
+                note = f"{position} {self._terms.settled}"
+                together.hset(f"{self._stream}{_SETTLED}", self._group, note)
+            await together.execute()
 
 
 class RedisWriter(_Connection, Writer):

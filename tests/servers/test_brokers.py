@@ -349,3 +349,18 @@ async def test_two_flows_cannot_share_an_mqtt_group(topic):
         task.cancel()
     endings = await asyncio.gather(*running, return_exceptions=True)
     assert any("its own group" in str(each) for each in endings)
+
+
+@only(["redis", "nats"])
+async def test_a_delivered_window_does_not_come_again_from_its_stragglers(topic):
+    results = []
+    for seconds in ([1, 11, 8, 16], [17]):
+        for second in seconds:
+            await topic.publish([0], second)
+        flow = fg.Flow()
+        flow.source("topic", topic.url, {"ts": int, "n": int}, lateness="5s", group="g")
+        view = flow.sql("SELECT count(*) AS n FROM stream(topic, 10000)")
+        async with flow:
+            await until(lambda flow=flow: flow.stats().sources["topic"].read == 4)
+        results.append([row.n for row in view.rows()])
+    assert results == [[2, 2], [3]]

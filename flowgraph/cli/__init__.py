@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from flowgraph.cli.arguments import parser
-from flowgraph.cli.ending import Interruption, Status
+from flowgraph.cli.ending import Interruption, Status, exit_if_threads_linger
 from flowgraph.cli.text import inert
 from flowgraph.core.errors import FlowgraphError, PlanError
 
@@ -18,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int = importlib.import_module(f"{__name__}.{args.command}").main(args)
             sys.stdout.flush()
         except KeyboardInterrupt:
+            if argv is None:  # It is the whole process.
+                exit_if_threads_linger(interruption.status)
             return interruption.status
         except (FlowgraphError, OSError) as error:
             return _report(error)

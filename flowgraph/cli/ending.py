@@ -1,6 +1,10 @@
 """How the command ends: its exit statuses, and Ctrl-C and SIGTERM."""
 
+import os
 import signal
+import sys
+import threading
+from contextlib import suppress
 from enum import IntEnum
 from typing import Self
 
@@ -13,6 +17,14 @@ class Status(IntEnum):
     INTERRUPTED = 130
     PIPE_CLOSED = 141
     TERMINATED = 143
+
+
+def exit_if_threads_linger(status: Status) -> None:
+    """Python would wait for a worker that the flow has abandoned, such as one that compiles."""
+    if any(each.name.startswith("flowgraph") for each in threading.enumerate()):
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
 
 
 class Interruption:

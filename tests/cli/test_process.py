@@ -36,6 +36,21 @@ def test_a_signal_ends_a_run_that_waits_for_input(number):
         assert summary.startswith("Interrupted") and "1 row read" in summary
 
 
+def test_a_signal_does_not_wait_for_kernels_to_compile():
+    program = """if True:
+        import sys, time, flowgraph.cli, flowgraph.runtime.network as network
+        network.load_kernels = lambda _: (print("compiling", flush=True), time.sleep(600))
+        sys.exit(flowgraph.cli.main())"""
+    command = [sys.executable, "-c", program, "run", "adults.sql", "--source", "people=people.csv"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"compiling\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=60) == 130
+        finally:
+            process.kill()
+
+
 @pytest.mark.parametrize("output", ["--sink adults=-", ""])
 def test_a_closed_pipe_is_quiet(output):
     with running(f"--source people=people.csv {output}") as process:

@@ -15,6 +15,7 @@ from flowgraph.core.conform import canonical_schema, conform, fold
 from flowgraph.core.connector import Chunk, Source, chunk_of
 from flowgraph.core.declared import Declared
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.names import distinct_names
 from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.types import TIMESTAMP
@@ -39,17 +40,9 @@ def require_columns(reader: RowReader, found: Sequence[str], where: str) -> None
             )
 
 
-def distinct_names(names: Iterable[str]) -> list[str]:
+def column_names(names: Iterable[str]) -> list[str]:
     """Names without spaces round them. As in DuckDB, blanks are numbered, and repeats get _1."""
-    distinct: dict[str, str] = {}
-    for place, written in enumerate(names):
-        name = base = written.strip() or f"column{place}"
-        repeat = 0
-        while fold(name) in distinct:
-            repeat += 1
-            name = f"{base}_{repeat}"
-        distinct[fold(name)] = name
-    return list(distinct.values())
+    return distinct_names(name.strip() or f"column{place}" for place, name in enumerate(names))
 
 
 def floors_after(earliest: Sequence[int]) -> list[int]:
@@ -89,7 +82,7 @@ class ArrowSource(Source):
 
     def __init__(self, data: Any, spec: Any, timezone: str | None, where: str) -> None:
         self._data = data
-        self._names = distinct_names(data.schema.names)
+        self._names = column_names(data.schema.names)
         self._renamed = self._names != data.schema.names
         fields = (f.with_name(name) for f, name in zip(data.schema, self._names, strict=True))
         self._reader = RowReader(spec or pa.schema(fields), timezone)

@@ -15,11 +15,11 @@ import pyarrow as pa
 from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.names import distinct_fields
 from flowgraph.core.operator import Operator
 from flowgraph.core.time import format_duration, parse_duration
 from flowgraph.core.types import FLOAT, NULL, TEXT, TIMESTAMP, is_number, sql_name
 from flowgraph.spatial.coordinates import Degrees, is_on_earth, to_lon_lat, why_off_earth
-from flowgraph.spatial.names import distinct_fields
 from flowgraph.spatial.regions import Regions
 from flowgraph.spatial.source import GeoSource
 

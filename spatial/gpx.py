@@ -19,9 +19,9 @@ import shapely
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk, Source, chunk_of
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.names import distinct_names
 from flowgraph.core.types import FLOAT, INTEGER, TEXT, TIMESTAMP
 from flowgraph.spatial.coordinates import import_extra, is_on_earth, why_off_earth
-from flowgraph.spatial.names import distinct_names
 from flowgraph.spatial.shapes import Shapes
 
 _LAYERS = ("tracks", "routes", "waypoints")

@@ -6,9 +6,9 @@ from functools import cached_property
 import pyarrow as pa
 
 from flowgraph.core.expr import Column
+from flowgraph.core.names import distinct_fields
 from flowgraph.core.operator import Operator
 from flowgraph.core.types import FLOAT, INTEGER
-from flowgraph.spatial.names import distinct_fields
 from flowgraph.spatial.regions import Regions
 
 FIGURES = ("distance", "entry_lon", "entry_lat", "exit_lon", "exit_lat")

@@ -15,8 +15,8 @@ import pyarrow as pa
 from flowgraph.core.batch import Batch, Deferred
 from flowgraph.core.connector import Chunk, Source
 from flowgraph.core.errors import PlanError, SchemaError, suggest
+from flowgraph.core.names import distinct_names
 from flowgraph.core.types import BYTES, TEXT, sql_name
-from flowgraph.spatial.names import distinct_names
 
 if TYPE_CHECKING:
     from flowgraph.spatial.geoset import GeoSet

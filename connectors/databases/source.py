@@ -13,7 +13,7 @@ from flowgraph.connectors.databases.database import Convert, Database, converted
 from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.tables import distinct_names, require_columns
+from flowgraph.connectors.tables import column_names, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, Rejection, Source, Terms
@@ -80,7 +80,7 @@ class TableSource(Source):
         if not (found := db.columns(db.table)):
             raise self._options.error(f"there is no table {db.name}. Mind its letter case.")
         readings = (db.reading(name, declared) for name, declared in found.items())
-        return dict(zip(distinct_names(found), readings, strict=True))
+        return dict(zip(column_names(found), readings, strict=True))
 
     def _load(self) -> tuple[Batch, list[Rejection]]:
         batches, rejected, start = [Batch.empty(self.schema.types)], list[Rejection](), 1

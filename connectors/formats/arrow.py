@@ -18,7 +18,7 @@ from flowgraph.connectors.formats.messages import (
 from flowgraph.connectors.formats.records import load_each
 from flowgraph.connectors.formats.typed import TypedDecoder
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.tables import arrow_chunk, batches_of, distinct_names, require_columns
+from flowgraph.connectors.tables import arrow_chunk, batches_of, column_names, require_columns
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk
 from flowgraph.core.errors import PlanError
@@ -39,7 +39,7 @@ def _contents(raw: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
 
 def _valid(data: pa.RecordBatch) -> pa.RecordBatch:
     data.validate(full=True)  # Arrow trusts the offsets that it reads.
-    return data.rename_columns(distinct_names(data.schema.names))
+    return data.rename_columns(column_names(data.schema.names))
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from flowgraph.connectors.formats.lines import encoding_option, lines_of
 from flowgraph.connectors.formats.survey import Speller, Tally, blanked, choose_type, note_on
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import ahead
-from flowgraph.connectors.tables import distinct_names, require_columns
+from flowgraph.connectors.tables import column_names, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk, chunk_of
@@ -103,7 +103,7 @@ class CsvDecoder(Decoder):
         has_a_row = head.data[head.starts[min(layout.start - 1, head.count)] :].strip()
         if not has_a_row and (with_a_row or (part.grows and self._declared)):
             return False
-        names = distinct_names(bare(pa.array(layout.names), padded=False).to_pylist())
+        names = column_names(bare(pa.array(layout.names), padded=False).to_pylist())
         self._layouts[part] = replace(layout, names=names)
         if self._declared:
             require_columns(self._declared, names, part.name)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flowgraph.connectors.formats.lines import NOT_UTF8, Lines, is_utf8
 from flowgraph.connectors.formats.survey import kind_of
-from flowgraph.connectors.tables import distinct_names
+from flowgraph.connectors.tables import column_names
 from flowgraph.core.conform import fold
 from flowgraph.core.errors import PlanError
 
@@ -74,14 +74,14 @@ def find_layout(head: Lines, hints: Hints) -> Layout | None:
                 f"{head.name} has no header and {len(cells)} columns, but the schema declares "
                 f"{len(declared)}. Declare them all, in order."
             )
-        names = list(hints.declared) or distinct_names([""] * len(cells))
+        names = list(hints.declared) or column_names([""] * len(cells))
         return Layout(delimiter, names, skip + 1)
     raw = b"".join(sample[begin:end])
     if not is_utf8(raw) or b"\0" in raw:
         raise PlanError(f"{head.name}:{skip + begin + 1}: {NOT_UTF8}")
     width = max(_filled_width(cells), _usual_width(records[place:]))
     padded = any(each != each.strip() for each in cells) or f"{delimiter} " in text[begin]
-    return Layout(delimiter, distinct_names(cells[:width]), skip + end + 1, raw, padded)
+    return Layout(delimiter, column_names(cells[:width]), skip + end + 1, raw, padded)
 
 
 Record = tuple[int, int, list[str]]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from flowgraph.connectors.formats import Encoder, Format, Part
 from flowgraph.connectors.formats.typed import TypedDecoder
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.tables import arrow_chunk, distinct_names, floors_after
+from flowgraph.connectors.tables import arrow_chunk, column_names, floors_after
 from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk
@@ -49,7 +49,7 @@ class ParquetDecoder(TypedDecoder):
         if part.is_empty:
             return
         with _opened(part) as file:
-            names, start, total = distinct_names(file.schema_arrow.names), 0, file.metadata.num_rows
+            names, start, total = column_names(file.schema_arrow.names), 0, file.metadata.num_rows
             for group in range(file.num_row_groups):
                 about = file.metadata.row_group(group)
                 end = start + about.num_rows

@@ -9,7 +9,7 @@ import pyarrow as pa
 from flowgraph.connectors.formats import Decoder, Part
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import ahead
-from flowgraph.connectors.tables import distinct_names, require_columns
+from flowgraph.connectors.tables import column_names, require_columns
 from flowgraph.core.conform import canonical, fold
 from flowgraph.core.connector import Chunk
 from flowgraph.core.rows import RowReader
@@ -28,7 +28,7 @@ class TypedDecoder(Decoder):
             if declared and part.is_empty:
                 continue
             schema = self._schema_of(part)
-            names = distinct_names(schema.names)
+            names = column_names(schema.names)
             if declared:
                 require_columns(declared, names, part.name)
                 continue

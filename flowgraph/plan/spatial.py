@@ -6,12 +6,12 @@ from functools import cached_property
 import pyarrow as pa
 
 from flowgraph.core.expr import Expr
+from flowgraph.core.names import distinct_fields
 from flowgraph.core.types import FLOAT, INTERVAL, TEXT, TIMESTAMP
 from flowgraph.plan.joining import Join
 from flowgraph.plan.node import Node
 from flowgraph.spatial.crossings import KEY, TIME, CrossingsSpec
 from flowgraph.spatial.joining import JoinSpec
-from flowgraph.spatial.names import distinct_fields
 from flowgraph.spatial.passing import PassesSpec
 from flowgraph.spatial.predicates import TAKES_BORDER
 

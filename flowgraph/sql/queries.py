@@ -9,6 +9,7 @@ from sqlglot import exp
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
 from flowgraph.core.expr import Expr, Literal, RowError
+from flowgraph.core.names import distinct_names
 from flowgraph.functions import cast
 from flowgraph.functions.coercion import type_for
 from flowgraph.plan.catalog import constant
@@ -16,7 +17,6 @@ from flowgraph.plan.graph import Query
 from flowgraph.plan.lowering.block import Block
 from flowgraph.plan.lowering.sets import combine
 from flowgraph.plan.node import Node
-from flowgraph.spatial.names import distinct_names
 from flowgraph.sql.context import Context, Enclosing
 from flowgraph.sql.joins import From
 from flowgraph.sql.relation import Relation

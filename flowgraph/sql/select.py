@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from flowgraph.core.errors import suggest
 from flowgraph.core.expr import Column, Expr
+from flowgraph.core.names import distinct_names
 from flowgraph.core.specs import Aggregation
 from flowgraph.functions import conjuncts
 from flowgraph.functions.logic import condition
@@ -22,7 +23,6 @@ from flowgraph.plan.lowering.block import (
     Unnested,
     find,
 )
-from flowgraph.spatial.names import distinct_names
 from flowgraph.sql.aggregates import sort_keys
 from flowgraph.sql.context import Context, Enclosing
 from flowgraph.sql.joins import Bound, From

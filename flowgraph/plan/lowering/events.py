@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flowgraph.core.expr import Expr
+from flowgraph.core.names import distinct_names
 from flowgraph.core.order import SortKey
 from flowgraph.core.specs import Aggregation
 from flowgraph.core.types import INTEGER
@@ -13,7 +14,6 @@ from flowgraph.plan.node import Node
 from flowgraph.plan.rowwise import Upsert, filtered, projected
 from flowgraph.plan.spatial import Presence
 from flowgraph.spatial.crossings import EVENT, KEY, REGION, TIME
-from flowgraph.spatial.names import distinct_names
 
 _COUNTED = {"inflow": "enter", "outflow": "exit", "touches": "touch"}
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowgraph.core.errors import (
+    CheckpointError,
     ConnectorError,
     FlowgraphError,
     FlowStateError,
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "Change",
+    "CheckpointError",
     "ConnectorError",
     "Expression",
     "Failure",

@@ -11,6 +11,7 @@ import pyarrow as pa
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.link import Link
+from flowgraph.core.saved import Saved
 from flowgraph.core.time import BEGINNING
 
 Position: TypeAlias = Any
@@ -34,6 +35,9 @@ class Terms:
     row. No window up to that time is then delivered again from only some of its rows."""
     acknowledges_at_end: bool = False
     """Whether a sink, such as a Parquet file, delivers nothing until the flow ends."""
+    checkpointed: bool = False
+    """Whether the flow keeps its state and the positions in a checkpoint. Rows are then
+    acknowledged as soon as one holds them."""
     is_busy: Callable[[], bool] = lambda: False
     """Whether rows that were read are still on their way to the sinks."""
 
@@ -109,8 +113,14 @@ class Source:
     that look it up wait for that."""
 
     def seek(self, positions: Mapping[str, Position]) -> None:
-        """Read each of these partitions from just after its position. Called before `open`."""
+        """Read each of these partitions from just after its position. Called before `open`, in a
+        thread. Raises CheckpointError if the data is no longer what the positions were taken from.
+        """
         raise NotImplementedError
+
+    def again(self) -> "Source | None":
+        """A second reader of the same rows from the first, for a query that is added later."""
+        return None
 
     async def open(self, terms: Terms) -> None:
         """Called once, before `read`."""
@@ -143,18 +153,20 @@ class Transactions(Protocol):
     the sink delivers as it goes.
     """
 
-    async def begin(self, prepared: Sequence[Any]) -> None:
-        """Called before `open`. Commit what an earlier run `prepared` and discard whatever else it
-        left unfinished. From now on, show nothing before its `commit`.
+    async def begin(self, name: str, ticket: Saved) -> None:
+        """Called before `open`. From now on, show nothing before its `commit`.
+
+        `name` is the same in every run of this sink from this checkpoint, and in no other. `ticket`
+        is the checkpoint's, which is committed right after `open`, or None on the first run.
         """
 
-    async def prepare(self) -> Any:
-        """Set aside what was written since the last call, so that it survives a crash. Returns a
-        ticket that msgpack can store.
+    async def prepare(self) -> Saved:
+        """A ticket for what was written since the last call, which may hold those very rows. It is
+        stored in the checkpoint. The ticket before it has been committed.
         """
 
-    async def commit(self, ticket: Any) -> None:
-        """Show what was set aside. Tickets come in order, and a repeated one changes nothing."""
+    async def commit(self, ticket: Saved) -> None:
+        """Show the ticket's rows, unless that has been done. `write` may be called meanwhile."""
 
 
 class Sink:

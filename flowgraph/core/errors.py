@@ -42,6 +42,10 @@ class ConnectorError(FlowgraphError):
     """A source or a sink cannot go on."""
 
 
+class CheckpointError(FlowgraphError):
+    """A checkpoint cannot be written, or the flow cannot carry on from it with the right answer."""
+
+
 class FlowStateError(FlowgraphError, RuntimeError):
     """A call does not suit the flow as it stands, such as `send` on a flow that has ended."""
 

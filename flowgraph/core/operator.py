@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from flowgraph.core.batch import Batch
+from flowgraph.core.saved import Saved
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,22 @@ class Operator:
     def watermark(self, watermarks: Sequence[int]) -> int:
         """The time before which this operator will emit nothing more. Asked after `on_step`."""
         return min(watermarks)
+
+    def save(self) -> Saved:
+        """All that it remembers. Asked between steps."""
+        return None
+
+    def restore(self, saved: Saved) -> None:
+        """Make a new operator carry on where the one that was saved stood."""
+
+    @property
+    def recalls(self) -> bool:
+        """Whether its state holds all that it has emitted, so that it can give `contents`."""
+        return False
+
+    def contents(self) -> Iterable[Batch]:
+        """What its output adds up to, for a query that is added later. Asked between steps."""
+        raise NotImplementedError
 
     def is_slow(self, rows: int) -> bool:
         """Whether a call on this many rows belongs in a thread, whatever the size of the state."""

@@ -1,39 +1,30 @@
 """The `file` transport: paths, globs, folders, compression, and standard input and output."""
 
 import logging
-import sys
-import threading
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import anyio
-import pyarrow as pa
-
+from flowgraph.connectors.file_sink import FileSink
 from flowgraph.connectors.follow import Follower, listing
-from flowgraph.connectors.formats import FORMATS, Encoder, Part, load
+from flowgraph.connectors.formats import FORMATS, Part, load
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.pacing import PATIENCE
 from flowgraph.connectors.paths import (
     File,
     common_format,
     compression_of,
-    extension_of,
+    explained,
     find_parts,
     format_of,
     matching,
     path_of,
-    unknown_format,
 )
 from flowgraph.connectors.registry import Connector
 from flowgraph.connectors.tail import Tail
-from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Sink, Source, Terms
-from flowgraph.core.errors import ConnectorError, FlowgraphError, PlanError
-from flowgraph.core.threads import in_thread
+from flowgraph.core.connector import Chunk, Source, Terms
+from flowgraph.core.errors import ConnectorError, PlanError
 
 _log = logging.getLogger("flowgraph")
 
@@ -43,7 +34,7 @@ class FileSource(Source):
 
     def __init__(self, location: str, spec: Any, options: Options) -> None:
         format_ = options.choice("format", FORMATS)
-        with _explained(PlanError, location, "read"):
+        with explained(PlanError, location, "read"):
             self._parts = find_parts(location, format_)
             name = format_ or common_format(self._parts)
             self._decoder = load(name).decoder(spec, options)
@@ -57,7 +48,7 @@ class FileSource(Source):
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         total, done = sum(part.size for part in self._parts), 0
         for part in self._parts:
-            with _explained(ConnectorError, part.name, "read"):
+            with explained(ConnectorError, part.name, "read"):
                 async with aclosing(self._decoder.read(part, time)) as chunks:
                     async for chunk in chunks:
                         share = (
@@ -75,7 +66,7 @@ class FollowedSource(Source):
     def __init__(self, location: str, spec: Any, options: Options) -> None:
         self._path, self._format = path_of(location), options.choice("format", FORMATS)
         self._skipped: set[Path] = set()
-        with _explained(PlanError, location, "read"):
+        with explained(PlanError, location, "read"):
             # A glob or a folder may be empty as yet.
             may_fill = self._path.is_dir() or (_is_glob(location) and self._path.parent.is_dir())
             is_empty = may_fill and not matching(self._path, self._format)
@@ -97,7 +88,7 @@ class FollowedSource(Source):
         self._decoder.open(terms)
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        with _explained(ConnectorError, str(self._path), "read"):
+        with explained(ConnectorError, str(self._path), "read"):
             follower = Follower(self._files, self._decoder, self.schema)
             async with aclosing(follower.read(time)) as chunks:
                 async for chunk in chunks:
@@ -121,92 +112,6 @@ def _can_grow(part: Part) -> bool:
 
 def _source(location: str, spec: Any, options: Options) -> Source:
     return (FollowedSource if options.flag("follow") else FileSource)(location, spec, options)
-
-
-class FileSink(Sink):
-    """Rows gather until the step ends, and a thread then encodes and writes them."""
-
-    def __init__(self, location: str, options: Options) -> None:
-        self._path = None if location == "-" else path_of(location)
-        self._name = str(self._path or "standard output")
-        name = options.choice("format", FORMATS) or (
-            format_of(self._name) if self._path else "jsonl"
-        )
-        if name is None:
-            raise unknown_format(self._name)
-        if self._path and self._path.is_dir():
-            raise options.error("this is a folder. Name a file within it.")
-        self._encoder: Encoder = load(name).encoder(options, extension_of(self._name))
-        self.delivers_on_flush = self._encoder.readable_early
-        self._pending: deque[pa.RecordBatch] = deque()
-        self._rows = 0
-        self._stream: Any = None
-        self._writing = threading.Lock()  # The thread of a cancelled call may still be at work.
-
-    async def open(self, schema: pa.Schema) -> None:
-        self._schema = pa.schema([each.with_nullable(True) for each in schema])
-        try:
-            await self._in_turn(self._open)
-        except BaseException:
-            await self.close(complete=False)
-            raise
-
-    async def write(self, batch: Batch) -> None:
-        self._pending.append(batch.to_arrow(self._schema))
-        self._rows += batch.size
-        if self._rows >= BATCH_ROWS // 2 or len(self._pending) >= 256:
-            await self._in_turn(self._write)
-
-    async def flush(self) -> None:
-        if self._encoder.readable_early:
-            await self._in_turn(self._write)
-
-    async def close(self, *, complete: bool) -> None:
-        with anyio.move_on_after(None if complete else PATIENCE, shield=not complete):
-            await self._in_turn(self._close)
-
-    async def _in_turn(self, work: Callable[[], None]) -> None:
-        def locked() -> None:
-            with self._writing, _explained(ConnectorError, self._name, "written"):
-                work()
-
-        await in_thread(locked)
-
-    def _open(self) -> None:
-        if self._path is None:
-            sys.stdout.flush()
-            stream = sys.stdout.buffer
-        else:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            stream = self._path.open("wb")
-            if compression := compression_of(self._path):
-                stream = pa.CompressedOutputStream(stream, compression)
-        self._encoder.open(stream, self._schema)
-        self._stream = stream
-
-    def _write(self) -> None:
-        self._rows = 0
-        if pending := [self._pending.popleft() for _ in range(len(self._pending))]:
-            self._encoder.write(pending[0] if len(pending) == 1 else pa.concat_batches(pending))
-        self._stream.flush()
-
-    def _close(self) -> None:
-        if self._stream is None:
-            return
-        try:
-            self._write()
-            self._encoder.close()
-        finally:
-            stream, self._stream = self._stream, None
-            stream.close() if self._path else stream.flush()
-
-
-@contextmanager
-def _explained(kind: type[FlowgraphError], name: str, verb: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, UnicodeError, OverflowError, pa.ArrowException) as error:
-        raise kind(f"{name} cannot be {verb}: {error}") from error
 
 
 _FORMAT = f"{', '.join(FORMATS)}; where the name does not tell"

@@ -5,13 +5,14 @@ import os
 import select
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from flowgraph.connectors.formats import EXTENSIONS, FORMATS, Part
-from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.errors import FlowgraphError, PlanError, suggest
 
 _COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _SAME: dict[str | None, str] = {"json": "jsonl", "debezium": "jsonl"}
@@ -159,3 +160,11 @@ def unknown_format(name: str) -> PlanError:
         f"{name}: the name does not tell the format. {hint if hint.startswith('Did') else ''} "
         f"Add ?format= with one of {', '.join(FORMATS)}.".replace("  ", " ")
     )
+
+
+@contextmanager
+def explained(kind: type[FlowgraphError], name: str, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError, OverflowError, pa.ArrowException) as error:
+        raise kind(f"{name} cannot be {verb}: {error}") from error

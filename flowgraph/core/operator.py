@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from flowgraph.core.batch import Batch
-from flowgraph.core.saved import Saved
+from flowgraph.core.state.saving import Kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +32,15 @@ class State(Protocol):
     def __len__(self) -> int: ...
 
 
-class Operator:
+class Operator(Kept):
     """Work moves in steps. For each step that reaches an operator, the runtime calls `on_batch`
     for every piece of it, from whichever input is ready, and then `on_step` once.
 
     What the two yield within a step must add up to the change in the operator's batch answer.
     Write them as generators where a result can be large: each piece is sent on before the next
     is made. They are never called concurrently, but may be called from a worker thread.
+
+    It lists in `kept` the attributes that a checkpoint must hold. It is saved between steps.
     """
 
     state: Sequence[State] = ()
@@ -58,20 +60,24 @@ class Operator:
         """The time before which this operator will emit nothing more. Asked after `on_step`."""
         return min(watermarks)
 
-    def save(self) -> Saved:
-        """All that it remembers. Asked between steps."""
-        return None
-
-    def restore(self, saved: Saved) -> None:
-        """Make a new operator carry on where the one that was saved stood."""
-
     @property
     def recalls(self) -> bool:
         """Whether its state holds all that it has emitted, so that it can give `contents`."""
         return False
 
     def contents(self) -> Iterable[Batch]:
-        """What its output adds up to, for a query that is added later. Asked between steps."""
+        """What its output adds up to, for a query that is added later.
+
+        Read it to its end between two steps. The batches stay as they are when the state changes.
+        """
+        raise NotImplementedError
+
+    def recalls_input(self, port: int) -> bool:
+        """Whether its state holds all that an input adds up to. A step may change the answer."""
+        return False
+
+    def input_contents(self, port: int) -> Iterable[Batch]:
+        """As `contents`, for an input that it recalls."""
         raise NotImplementedError
 
     def is_slow(self, rows: int) -> bool:

@@ -12,6 +12,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import IntGrid, Ints, kernel, prefetch
 from flowgraph.core.state.keys import KeyTable, SlotColumn
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.types import INTEGER
 
 # The links of a row and of a group. Each holds a slot + 1, so that 0 means none.
@@ -25,11 +26,13 @@ class Slots(Protocol):
     def column(self, dtype: DTypeLike, fill: Any = 0, width: int | None = None) -> SlotColumn: ...
 
 
-class Bag:
+class Bag(Kept):
     """Each distinct row of a group has a slot in `table`, for as long as its count is not 0.
 
     Empty a group before its own slot is freed.
     """
+
+    kept = ("table", "_links")
 
     def __init__(self, groups: Slots, types: Sequence[pa.DataType]) -> None:
         self.table = KeyTable([*types, INTEGER])
@@ -43,6 +46,13 @@ class Bag:
     @property
     def nbytes(self) -> int:
         return self.table.nbytes
+
+    def rebuild(self) -> None:
+        slots, heads = self.table.slots(), self._groups.values
+        groups = self.groups(slots)
+        heads[:, _SIZE] = np.bincount(groups, minlength=len(heads))
+        newest = _field(self._links, _PREVIOUS, slots) == 0
+        heads[:, _FIRST][groups[newest]] = slots[newest] + 1
 
     def place(self, groups: Indices, rows: Batch) -> Indices:
         """The rows' slots. Each must be given to `change` before the bag is read."""

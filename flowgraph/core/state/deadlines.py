@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.saved import Saved
 from flowgraph.core.state.pile import Pile
 
 
@@ -22,6 +23,12 @@ class Deadlines:
     @property
     def earliest(self) -> int:
         return self._pile.earliest
+
+    def save(self) -> Saved:
+        return self._pile.save()
+
+    def restore(self, saved: Saved) -> None:
+        self._pile.restore(saved)
 
     def add(self, slots: Indices, times: Indices) -> None:
         if len(slots):

@@ -1,6 +1,6 @@
 """A hash table from keys of any type to slots: small numbers that address NumPy columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
-from flowgraph.core.batch import Batch
+from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutBytes, OutInts, inline, kernel, prefetch
+from flowgraph.core.saved import Saved
 from flowgraph.core.state.encoding import RowCodec, gather_bytes
+from flowgraph.core.state.saving import expect, fields, rows_like
 from flowgraph.core.types import INTEGER
 
 _FIRST_CAPACITY = 64
@@ -27,9 +29,27 @@ _USED, _SPARE, _TEXT_END = range(3)
 class SlotColumn:
     """A value for each slot. Read `values` afresh after `intern`, which may replace the array."""
 
-    def __init__(self, dtype: DTypeLike, fill: Any, shape: tuple[int, ...]) -> None:
-        self.fill = fill
+    widens = False
+    """Whether its owner adds cells to its rows."""
+
+    def __init__(
+        self, dtype: DTypeLike, fill: Any, shape: tuple[int, ...], used: Indices | None = None
+    ) -> None:
+        """Only the first `used[0]` values are saved. Their owner keeps that number up to date."""
+        self.fill, self._used = fill, used
         self.values: NDArray[Any] = np.full(shape, fill, dtype)
+
+    def save(self) -> Saved:
+        return self.values if self._used is None else self.values[: self._used[0]]
+
+    def restore(self, saved: Saved) -> None:
+        capacity = len(self.values)
+        if self.widens and np.ndim(saved) == 2 and np.shape(saved)[1] > self.values.shape[1]:
+            self.values = np.zeros((0, np.shape(saved)[1]), self.values.dtype)
+        self.values = rows_like(saved, self.values)
+        if self._used is not None:
+            expect(len(saved) == self._used[0], f"an array of {self._used[0]} rows")
+            self.resize(max(capacity, len(saved)))
 
     def resize(self, capacity: int) -> None:
         old = self.values[:capacity]
@@ -51,6 +71,7 @@ class KeyTable:
     """Keys are rows of the given types, and NULL equals NULL.
 
     A key keeps its slot until it is freed. A free slot's columns hold their fill values.
+    It saves only its keys: whoever adds a column keeps that, and restores it after the table.
     """
 
     def __init__(self, types: Sequence[pa.DataType]) -> None:
@@ -61,8 +82,8 @@ class KeyTable:
         # An entry is 32 bits of a key's hash and then its slot + 1. Probing is linear.
         self._entries = np.zeros(2 * _FIRST_CAPACITY, np.int64)
         self._text = np.zeros(0, np.uint8)
-        # A slot's words are those of its key, and then where its text starts.
-        self._words = self.column(np.int64, width=self._codec.width + 1)
+        # A slot's words are those of its key, and then, if it has text, where that starts.
+        self._words = self.column(np.int64, width=self._codec.width + bool(self._codec.text_words))
         self._tags = self.column(np.int64)  # The slot's entry, or 0 while it is free.
         self._spare = np.empty(_FIRST_CAPACITY, np.int64)
 
@@ -77,7 +98,7 @@ class KeyTable:
     def column(self, dtype: DTypeLike, fill: Any = 0, width: int | None = None) -> SlotColumn:
         """Add a column that grows with the table."""
         shape = (self._capacity,) if width is None else (self._capacity, width)
-        self._columns.append(SlotColumn(dtype, fill, shape))
+        self._columns.append(SlotColumn(dtype, fill, shape, self._counters))
         return self._columns[-1]
 
     def intern(self, keys: Batch) -> Indices:
@@ -97,16 +118,39 @@ class KeyTable:
         """The slots in use."""
         return self._tags.values[: self._counters[_USED]].nonzero()[0]
 
+    def slots_in_pieces(self) -> Iterator[Indices]:
+        slots = self.slots()
+        return (slots[at : at + BATCH_ROWS] for at in range(0, len(slots), BATCH_ROWS))
+
+    def save(self) -> Saved:
+        _, spare, end = self._counters
+        return {"words": self._words.save(), "text": self._text[:end], "free": self._spare[:spare]}
+
+    def restore(self, saved: Saved) -> None:
+        parts = fields(saved, "words", "text", "free")
+        words, text, free = map(rows_like, parts, (self._words.values, self._text, self._spare))
+        expect(((free >= 0) & (free < len(words))).all(), "a table that has its free slots")
+        self._empty(max(_FIRST_CAPACITY, 1 << len(words).bit_length()))
+        self._counters[:] = len(words), len(free), len(text)
+        self._words.values[: len(words)], self._spare[: len(free)], self._text = words, free, text
+        slots = np.delete(np.arange(len(words)), free)
+        live = words.take(slots, axis=0).T.copy()
+        starts, sizes = live[-1], live[self._codec.text_words].sum(axis=0)
+        if self._codec.text_words:
+            inside = (starts >= 0) & (sizes >= 0) & (starts + sizes <= len(text))
+            expect(inside.all(), "a table that has its keys' text")
+            hashes = hash_rows(live[:-1], *gather_bytes(starts, sizes, text))
+        else:
+            hashes = hash_rows(live, sizes[:0], text)
+        self._tags.values[slots] = tags = hashes << 32 | slots + 1
+        _rehash(tags, self._entries)
+
     def free(self, slots: Indices) -> None:
         """Forget these keys. Each must be there, and be given once."""
         if not len(slots):
             return
         if len(slots) == len(self) and self._capacity > _KEEP_CAPACITY:
-            self._entries = self._entries[:0]
-            self._counters[:] = 0
-            self._text = np.zeros(0, np.uint8)
-            self._resize(0)
-            self._resize(_FIRST_CAPACITY)
+            self._empty(_FIRST_CAPACITY)
             return
         _remove(slots, self._entries, self._tags.values, self._spare, self._counters)
         for column in self._columns[1:]:
@@ -125,6 +169,13 @@ class KeyTable:
             if done == keys.size:
                 return slots
             self._resize(self._capacity * (4 if self._capacity < 2**20 else 2))
+
+    def _empty(self, capacity: int) -> None:
+        self._entries = self._entries[:0]
+        self._counters[:] = 0
+        self._text = np.zeros(0, np.uint8)
+        self._resize(0)
+        self._resize(capacity)
 
     def _resize(self, capacity: int) -> None:
         self._capacity = capacity
@@ -287,7 +338,8 @@ def _probe(
             entries[at] = tags[slot] = hashed << 32 | slot + 1
             for word in range(width):
                 stored[slot, word] = words[word, row]
-            stored[slot, width] = counters[_TEXT_END]
+            if len(offsets):
+                stored[slot, width] = counters[_TEXT_END]
             for i in range(size):
                 stored_text[counters[_TEXT_END] + i] = text[start + i]
             counters[_TEXT_END] += size

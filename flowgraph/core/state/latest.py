@@ -8,10 +8,13 @@ import pyarrow as pa
 from flowgraph.core.arrays import Indices
 from flowgraph.core.state.bag import Slots
 from flowgraph.core.state.keys import KeyTable
+from flowgraph.core.state.saving import Kept
 
 
-class Latest:
+class Latest(Kept):
     """The rows lie in `rows`. A row must imply its key, so that no two keys share one."""
+
+    kept = ("rows", "_places")
 
     def __init__(self, keys: Slots, types: Sequence[pa.DataType]) -> None:
         self.rows = KeyTable(types)

@@ -5,14 +5,17 @@ import numpy as np
 from flowgraph.core.arrays import Indices
 from flowgraph.core.kernel import IntGrid, Ints, OutInts, kernel, prefetch
 from flowgraph.core.state.bag import Slots
+from flowgraph.core.state.saving import Kept
 
 # A slot's links, and the ends of the line. Each holds a slot + 1, so that 0 means none.
 _BEFORE, _AFTER = range(2)
 _FIRST, _LAST = range(2)
 
 
-class Line:
+class Line(Kept):
     """A slot must leave before it is freed."""
+
+    kept = ("_links", "_ends")
 
     def __init__(self, slots: Slots) -> None:
         self._links, self._ends = slots.column(np.int64, width=2), np.zeros(2, np.int64)

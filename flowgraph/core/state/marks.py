@@ -5,10 +5,13 @@ import numpy as np
 from flowgraph.core.arrays import Indices
 from flowgraph.core.kernel import Ints, OutBytes, kernel
 from flowgraph.core.state.bag import Slots
+from flowgraph.core.state.saving import Kept
 
 
-class Marks:
+class Marks(Kept):
     """A flag for each slot."""
+
+    kept = ("_flags",)
 
     def __init__(self, slots: Slots) -> None:
         self._flags = slots.column(np.uint8)

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.saved import Saved
+from flowgraph.core.state.saving import expect, fields
 from flowgraph.core.time import END
+from flowgraph.core.types import INTEGER
 
 
 def _stable_order(times: Indices) -> Indices:
@@ -24,10 +28,21 @@ class _Run:
     rows: Batch
     times: Indices
     nbytes: int
+    whole: Batch | None = None
+    """The run before any of it was released, with its times as a last column: what is saved."""
 
     @staticmethod
     def of(rows: Batch, times: Indices) -> "_Run":
-        return _Run(rows, times, rows.nbytes + times.nbytes)
+        return _Run(rows, times, rows.nbytes + times.nbytes, rows.beside([arrays.column(times)]))
+
+    @staticmethod
+    def restored(saved: Saved) -> "_Run":
+        whole, left = fields(saved, "rows", "left")
+        expect(isinstance(whole, Batch) and whole.width, "a run of rows")
+        expect(type(left) is int and 0 < left <= whole.size, "a run with rows left")
+        expect((times := whole.column(whole.width - 1)).type == INTEGER, "a run with times")
+        run = _Run(whole.select(range(whole.width - 1)), arrays.values(times), whole.nbytes, whole)
+        return run.slice(whole.size - left, whole.size)
 
     @staticmethod
     def sorted(runs: list["_Run"]) -> "_Run":
@@ -40,7 +55,7 @@ class _Run:
 
     def slice(self, start: int, stop: int) -> "_Run":
         share = self.nbytes * (stop - start) // len(self.times)
-        return _Run(self.rows.slice(start, stop), self.times[start:stop], share)
+        return _Run(self.rows.slice(start, stop), self.times[start:stop], share, self.whole)
 
 
 class Pile:
@@ -57,6 +72,13 @@ class Pile:
 
     def __len__(self) -> int:
         return self._rows
+
+    def save(self) -> Saved:
+        return [{"rows": run.whole, "left": len(run.times)} for run in self._runs]
+
+    def restore(self, saved: Saved) -> None:
+        expect(isinstance(saved, list), "a list of runs")
+        self._hold([_Run.restored(each) for each in saved])
 
     def add(self, rows: Batch, times: Indices) -> None:
         if not rows.size:
@@ -87,9 +109,12 @@ class Pile:
                     due.append(run.slice(0, cut))
                 if cut < len(run.times):
                     held.append(run.slice(cut, len(run.times)) if cut else run)
-            self._runs = held
-            self._rows = sum(len(run.times) for run in held)
-            self.nbytes = sum(run.nbytes for run in held)
-            self.earliest = min((int(run.times[0]) for run in held), default=END)
+            self._hold(held)
             piece = due[0] if len(due) == 1 else _Run.sorted(due)
             yield piece.rows, piece.times
+
+    def _hold(self, runs: list[_Run]) -> None:
+        self._runs = runs
+        self._rows = sum(len(run.times) for run in runs)
+        self.nbytes = sum(run.nbytes for run in runs)
+        self.earliest = min((int(run.times[0]) for run in runs), default=END)

@@ -22,6 +22,7 @@ from flowgraph.core.order import (
     total_order,
 )
 from flowgraph.core.state.bag import Bag, Slots
+from flowgraph.core.state.saving import Kept
 
 _SMALL_GROUP = 64
 _RESERVE_SHARE = 32
@@ -43,10 +44,12 @@ class _Leaders:
     bound: tuple[Any, ...]
 
 
-class Ranking:
+class Ranking(Kept):
     """Small groups are read whole. A large one keeps its leading 1/32 in a SortedList, behind a
     vectorised test that turns most changes away, and reads the rest only when those run out.
     """
+
+    kept = ("bag",)
 
     def __init__(
         self, groups: Slots, types: Sequence[pa.DataType], order: Sequence[SortKey], wanted: int

@@ -1,0 +1,1 @@
+"""Flows, views and maps as they change: in notebooks, and on a page."""

@@ -34,6 +34,9 @@ _TOPOJSON = re.compile(rb'"type"\s*:\s*"Topology"|^\W*"arcs"\s*:\s*\[\s*\[\s*\['
 class GeoSource(Source):
     """Its columns are `id` (unless that is an attribute), the attributes, and `geometry` as WKB."""
 
+    name = ""
+    """That of the table, by which a checkpoint tells one set from another."""
+
     def __init__(self, geoset: "GeoSet") -> None:
         self.geoset = geoset
         now = geoset.snapshot()

@@ -68,6 +68,8 @@ class Declaration:
         source: Source | None = None
         if self.location is not None:
             geo = open_geo(self.location, {key: str(each) for key, each in (others | crs).items()})
+            if geo:
+                geo.name = self.name
             source = geo or open_source(self.location, self.schema, others)
         elif self.schema is None:
             raise PlanError(f"{self.name} has no columns. Declare them, or give it a source.")

@@ -19,27 +19,31 @@ def explain(graph: Graph, format: str) -> str:
     return writers[format](_describe(graph))
 
 
-def _describe(graph: Graph) -> list[Described]:
-    """An entry for each operator, with each view right after the operator that it shows."""
-    ids: dict[Node, int] = {}
-    entries: list[Described] = []
+def numbered(graph: Graph) -> dict[Node | Query, int]:
+    """The id of each operator, with each view right after the operator that it shows."""
     views: dict[Node, list[Query]] = {}
     for query, node in graph.ends.items():
         views.setdefault(node, []).append(query)
+    parts = (each for node in graph.nodes for each in (node, *views.get(node, ())))
+    return {each: number for number, each in enumerate(parts, 1)}
 
-    def add(kind: str, detail: str, edges: list[tuple[Node, str]], **more: Any) -> int:
+
+def _describe(graph: Graph) -> list[Described]:
+    ids = numbered(graph)
+
+    def entry(part: Node | Query) -> Described:
+        if isinstance(part, Query):
+            head, edges = ("view", part.name), [(graph.ends[part], listed(part.names))]
+            more: Described = {"emits": _emits(part, graph), "notes": list(part.notes)}
+        else:
+            head = part.kind, part.detail
+            edges = [(each, part.edge(port)) for port, each in enumerate(part.inputs)]
+            more = {"unbounded": _unbounded(part, graph)}
         inputs, labels = [ids[node] for node, _ in edges], [label for _, label in edges]
-        entry = {"id": len(entries) + 1, "kind": kind, "detail": detail, "inputs": inputs}
-        entries.append(entry | {"edges": labels} | more)
-        return len(entries)
+        described = {"id": ids[part], "kind": head[0], "detail": head[1], "inputs": inputs}
+        return described | {"edges": labels} | more
 
-    for node in graph.nodes:
-        edges = [(each, node.edge(port)) for port, each in enumerate(node.inputs)]
-        ids[node] = add(node.kind, node.detail, edges, unbounded=_unbounded(node, graph))
-        for query in views.get(node, ()):
-            shown = [(node, listed(query.names))]
-            add("view", query.name, shown, emits=_emits(query, graph), notes=list(query.notes))
-    return entries
+    return list(map(entry, ids))
 
 
 def _unclocked(node: Node) -> list[str]:

@@ -18,6 +18,8 @@ class Node:
 
     inputs: tuple["Node", ...]
     kind: ClassVar[str]
+    stateless: ClassVar[bool] = False
+    """Whether it remembers nothing and calls no user's object, so that any plan can make it anew."""
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -70,6 +72,11 @@ class Node:
     def unbounded(self) -> bool:
         """Whether its state can grow for as long as rows come."""
         return False
+
+    @property
+    def stands_for(self) -> "Node | None":
+        """A plainer node with the same output, whose identity it takes."""
+        return None
 
     @property
     def detail(self) -> str:

@@ -72,6 +72,7 @@ class Filter(Node):
 
     conditions: tuple[Expr, ...]
     kind = "filter"
+    stateless = True
 
     @property
     def aligned_to(self) -> Tumbling | None:
@@ -95,6 +96,7 @@ class Project(Node):
     exprs: tuple[Expr, ...]
     names: tuple[str, ...] = field(compare=False)
     kind = "project"
+    stateless = True
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -138,6 +140,7 @@ class Project(Node):
 @dataclass(frozen=True, eq=False)
 class Union(Node):
     kind = "union"
+    stateless = True
 
     @cached_property
     def times(self) -> tuple[int, ...]:
@@ -155,6 +158,7 @@ class Unnest(Node):
     items: Expr
     name: str = field(compare=False)
     kind = "unnest"
+    stateless = True
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -171,6 +175,7 @@ class Repeat(Node):
 
     count: Expr
     kind = "repeat"
+    stateless = True
 
     @property
     def detail(self) -> str:

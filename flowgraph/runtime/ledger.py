@@ -86,8 +86,8 @@ class Ledger:
             is_busy=lambda: sequencer.retired < self._last_step,
         )
         self._last_step = 0
-        acknowledges = type(source).acknowledge is not Source.acknowledge
-        self._is_idle = retention.for_good or not acknowledges
+        self.acknowledges = type(source).acknowledge is not Source.acknowledge
+        self._is_idle = retention.for_good or not self.acknowledges
         self._waits_for_close = False
         self._entries: dict[str, deque[_Entry]] = defaultdict(deque)
         self._newest: dict[str, int] = defaultdict(lambda: BEGINNING)

@@ -106,7 +106,7 @@ class Pump:
         await self._rejected.account_for(self.feed, chunk, sieve)
         intake.floor = max(intake.floor, chunk.floor)
         stats.progress = stats.progress if chunk.progress is None else chunk.progress
-        self.feed.goes_on |= bool(chunk.positions)
+        self.feed.goes_on |= bool(chunk.positions) and self.ledger.acknowledges
         return sieve
 
     def _sift(self, chunk: Chunk) -> Sieve:

@@ -60,7 +60,7 @@ def live_bytes(parts: Parts) -> Counter[str]:
 
 
 def worth_emptying(live: Counter[str], sizes: dict[str, int]) -> set[str]:
-    """The files whose blobs should move to the next one: the mostly dead, and a surplus of small."""
+    """The files whose blobs should move to the next one: mostly dead ones, and small ones."""
     chosen = set()
     if sum(sizes[file] for file in live) > 2 * live.total() + SPARE_BYTES:
         chosen = {file for file, used in live.items() if 2 * used < sizes[file]}

@@ -17,7 +17,7 @@ Location: TypeAlias = str | os.PathLike[str] | tuple[Any, str]
 """A path, a URI such as `s3://bucket/job`, or a pyarrow filesystem and a path on it."""
 
 _BUFFER = 1 << 18
-_URI = re.compile(r"(\w[\w+.-]+://)(?:.*@)?([^?]*)")
+_URI = re.compile(r"(\w[\w+.-]+://)(?:[^?]*@)?([^?]*)")
 
 
 def describe(location: Location) -> str:
@@ -33,7 +33,7 @@ def explaining(place: str, action: str) -> Iterator[None]:
     except (OSError, pa.ArrowInvalid) as error:
         raise CheckpointError(
             f"{place}: the checkpoint cannot be {action} ({error}). Check that this is a folder, "
-            "with free space, that the process may write to, and start again: the last "
+            "with free space, that the process may use, and start again: the last "
             "complete checkpoint is unharmed."
         ) from error
 

@@ -13,6 +13,8 @@ EMPTY = "empty"
 """In place of a stamp: the state before the first checkpoint."""
 UNKNOWN = "none"
 """In place of a stamp: there is no checkpoint to go back to."""
+NOBODY = "0" * 14
+"""The writer of a folder's first marker, whom every real one outranks."""
 
 _WRITER = r"\d{8}[0-9a-f]{6}"
 _STAMP = rf"\d{{12}}-{_WRITER}"
@@ -81,12 +83,16 @@ class Listing:
                 )
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.data or self.writers or self.markers)
+
+    @property
     def marker(self) -> Marker | None:
         return max(self.markers, key=lambda each: (each.writer, number(each.newest)), default=None)
 
     @property
     def last_writer(self) -> str:
-        return max([*self.writers, *(each.writer for each in self.markers)], default="0")
+        return max([*self.writers, *(each.writer for each in self.markers)], default=NOBODY)
 
     def next_writer(self) -> str:
         return f"{int(self.last_writer[:8]) + 1:08}{secrets.token_hex(3)}"

@@ -12,7 +12,10 @@ from flowgraph.core.saved import Saved
 
 _log = logging.getLogger("flowgraph")
 _PEEKS = 5
-AFRESH = "delete the folder to start from nothing, which may repeat output or lose rows"
+CHOICES = (
+    "Put the folder back from a copy; or delete its flowgraph* files to start from nothing, "
+    "which may repeat output or lose rows."
+)
 
 
 class Restored(NamedTuple):
@@ -29,25 +32,21 @@ def peek(location: Location) -> dict[str, Saved]:
         listing, tries = Listing(folder), 1
         while True:
             try:
-                restored = restore(folder, listing)
-                return restored.saved if restored else {}
+                return {} if listing.is_empty else restore(folder, listing).saved
             except (CheckpointError, OSError):  # A running flow may have pruned it meanwhile.
-                seen, listing, tries = listing.marker, Listing(folder), tries + 1
-                if listing.marker == seen or tries > _PEEKS:
+                seen, listing, tries = listing, Listing(folder), tries + 1
+                if vars(listing) == vars(seen) or tries > _PEEKS:
                     raise
 
 
-def restore(folder: Folder, listing: Listing) -> Restored | None:
-    """None only if the folder shows no sign of a checkpoint."""
+def restore(folder: Folder, listing: Listing) -> Restored:
     marker = listing.marker
     if marker is None:
-        if listing.data:
-            raise CheckpointError(
-                f"{folder.place}: it has checkpoint data, but the empty file *.current that names "
-                f"the newest is missing. Put that file back from a copy, or {AFRESH}."
-            )
-        return None
-    if len({each.id for each in listing.markers}) > 1:
+        raise CheckpointError(
+            f"{folder.place}: the empty file *.current, which names the newest checkpoint, is "
+            f"missing. {CHOICES}"
+        )
+    if len({each.id for each in listing.markers if each.writer != names.NOBODY}) > 1:
         raise CheckpointError(
             f"{folder.place}: it holds the checkpoints of more than one flow, each with a file "
             "*.current. Give each flow a folder of its own."
@@ -56,17 +55,16 @@ def restore(folder: Folder, listing: Listing) -> Restored | None:
         return _load(folder, listing, marker)
     except Damage as damage:
         problem = f"{folder.place}: the newest checkpoint is damaged ({damage})"
-    choices = f"Put the folder back from a copy, or {AFRESH}."
     if marker.previous == names.UNKNOWN:
-        raise CheckpointError(f"{problem}, and there is none before it. {choices}")
+        raise CheckpointError(f"{problem}, and there is none before it. {CHOICES}")
     try:
         older = _load(folder, listing, Marker(marker.id, marker.writer, marker.previous))
     except Damage as damage:
-        raise CheckpointError(f"{problem}, as is the one before ({damage}). {choices}") from None
+        raise CheckpointError(f"{problem}, as is the one before ({damage}). {CHOICES}") from None
     if marker.binding:
         raise CheckpointError(
             f"{problem}. Output or acknowledgements followed from it, so going back would repeat "
-            f"or lose rows. {choices} To go back one checkpoint all the same, rename the file "
+            f"or lose rows. {CHOICES} To go back one checkpoint all the same, rename the file "
             "*.binding.current to end in .free.current."
         )
     start = "the start" if marker.previous == names.EMPTY else "the one before"

@@ -1,4 +1,4 @@
-"""The one writer of a checkpoint folder. Every call blocks; only `draft` and `keep` never work."""
+"""The one writer of a checkpoint folder. `open` and `commit` block, so they belong in a thread."""
 
 import contextlib
 import logging
@@ -12,7 +12,7 @@ from flowgraph.checkpoint import datafile, names
 from flowgraph.checkpoint.datafile import Damage, Parts
 from flowgraph.checkpoint.folder import Folder, Location, describe, explaining
 from flowgraph.checkpoint.names import Listing, Marker
-from flowgraph.checkpoint.reading import AFRESH, Restored, restore
+from flowgraph.checkpoint.reading import CHOICES, restore
 from flowgraph.checkpoint.tree import Capture, Memory
 from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
@@ -82,27 +82,36 @@ class Store:
     def _open(self) -> dict[str, Saved]:
         folder = self._folder = Folder(self._location)
         folder.make()
+        was_used = names.LOCK in folder.sizes()
         self._take_lock()
-        before = Listing(folder)
+        listing = Listing(folder)
         self._require_open()
-        # Whatever an earlier writer commits after this claim, it learns that it has been replaced.
-        self._writer = before.next_writer()
-        folder.create(names.claim_file(self._writer)).close()
-        listing = self._list_as_writer()
-        for writer in set(listing.writers) - {self._writer}:
-            folder.delete(names.claim_file(writer))
-        restored = restore(folder, listing)
-        if restored is None:
-            if before.writers:
+        if listing.is_empty:
+            if was_used:
                 _log.warning(
                     "%s was used before, but has no checkpoint: starting anew.", self.place
                 )
-            restored = Restored(Marker(secrets.token_hex(8), self._writer, names.EMPTY), {}, {}, {})
-        marker, self._parts, saved, self._memories = restored
+            # First of all, so that any other file without a marker proves a loss.
+            self._touch(Marker(secrets.token_hex(8), names.NOBODY, names.EMPTY).file)
+        listing = self._claim(listing.next_writer())
+        marker, self._parts, saved, self._memories = restore(folder, listing)
         self.id, self._number = marker.id, names.number(marker.newest)
         listing = self._make_current(marker._replace(writer=self._writer))
         self._prune(listing, {each for each in listing.data if names.number(each) <= self._number})
         return saved
+
+    def _claim(self, writer: str) -> Listing:
+        """Any commit of an earlier writer is either in the listing that this gives, or fails."""
+        self._writer = writer
+        self._touch(names.claim_file(writer))
+        listing = self._list_as_writer()
+        for earlier in set(listing.writers) - {writer}:
+            self._folder.delete(names.claim_file(earlier))
+        return listing
+
+    def _touch(self, name: str) -> None:
+        self._folder.create(name).close()
+        self._folder.sync_names()
 
     def _take_lock(self) -> None:
         if self._folder.local:
@@ -122,14 +131,16 @@ class Store:
                 f"{self.place}: another flow has taken over this checkpoint folder, so this one "
                 "stops. If both are meant to run, give each its own folder."
             )
+        if self._writer not in listing.writers:
+            raise CheckpointError(f"{self.place}: files were deleted while the flow ran. {CHOICES}")
         return listing
 
     def _make_current(self, marker: Marker) -> Listing:
         self._require_open()
-        self._folder.create(marker.file).close()
-        self._folder.sync_names()
+        self._touch(marker.file)
+        listing = self._list_as_writer()
         self._marker = marker
-        return self._list_as_writer()
+        return listing
 
     def _prune(self, listing: Listing, needed: set[str]) -> None:
         for marker in set(listing.markers) - {self._marker}:
@@ -150,11 +161,9 @@ class Store:
                 self._folder.delete(names.data_file(stamp))
             raise
         needed = {stamp, last, *datafile.live_bytes(parts), *datafile.live_bytes(self._parts)}
-        # Should the next step fail, the draft after this one must not build on either outcome.
-        memories, self._memories = self._memories, {}
         listing = self._make_current(Marker(self.id, self._writer, stamp, last, binding))
         self._parts = parts
-        self._memories = {name: memories[name] for name in kept if name in memories}
+        self._memories = {name: each for name, each in self._memories.items() if name in kept}
         self._memories |= {name: capture.memory for name, capture in captures.items()}
         self._prune(listing, needed)
         return size
@@ -176,7 +185,8 @@ class Store:
                 blobs, number = moving[place]
                 blobs[number] = writer.add([blob])
             for name, capture in captures.items():
-                while capture.fresh:
+                while capture.fresh:  # Each blob's memory is freed as soon as it is written.
+                    self._require_open()
                     number, content = capture.fresh.popitem()
                     parts[name][number] = writer.add(content)
             writer.finish(self.id, parts)
@@ -201,8 +211,8 @@ class Draft:
             self._captures[name] = Capture(saved, before, max(store._parts.get(name, [-1])) + 1)
         except (TypeError, OverflowError, UnicodeError) as error:
             raise CheckpointError(
-                f"{store.place}: the state of {name} cannot be saved: {error}. Use lists, dicts, "
-                "text, bytes, numbers of up to 64 bits and arrays of numbers."
+                f"{store.place}: the state of {name} cannot be saved: {error}. Use lists, dicts "
+                "with text keys, text, bytes, numbers of up to 64 bits and arrays of numbers."
             ) from error
 
     def keep(self, name: str) -> None:
@@ -223,5 +233,5 @@ class Draft:
             except Damage as damage:
                 raise CheckpointError(
                     f"{store.place}: the checkpoint was damaged while the flow ran ({damage}). "
-                    f"Put the folder back from a copy, or {AFRESH}."
+                    f"{CHOICES}"
                 ) from None

@@ -46,7 +46,7 @@ class Capture:
         del self._before
 
     def _node(self, node: Saved, path: _Path) -> Any:
-        if isinstance(node, dict):
+        if isinstance(node, dict) and _PLAIN.issuperset(map(type, node)):
             return {
                 key: each if type(each) in _PLAIN else self._node(each, (*path, key))
                 for key, each in node.items()
@@ -65,11 +65,11 @@ class Capture:
         if isinstance(node, bytes):
             large = len(node) > SMALL
             return self._array(np.frombuffer(node, np.uint8), _BYTES, path) if large else node
-        if isinstance(node, np.number | np.bool_):
+        if isinstance(node, np.generic) and node.dtype.kind in "biuf":
             return node.item()
         if type(node) in _PLAIN:
             return node
-        raise TypeError(f"it has a {type(node).__name__} at {list(path)}")
+        raise TypeError(f"the {type(node).__name__} at {list(path)} is not plain data")
 
     def _array(self, array: NDArray[Any], dtype: str, path: _Path) -> msgpack.Ext:
         data = _raw(np.ascontiguousarray(array))
@@ -87,7 +87,7 @@ class Capture:
             self.reused.add(known[batch])
         elif batch not in known:
             known[batch] = self._add(_serialized(batch))
-        return _extension(_BATCH, known[batch], batch.size, batch.weights is not None)
+        return _extension(_BATCH, known[batch], int(batch.size), batch.weights is not None)
 
     def _add(self, content: Content) -> int:
         self.fresh[self._next] = content

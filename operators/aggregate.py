@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,8 @@ class Aggregate(Operator):
     State: a slot for each group that has rows. With no keys there is one group, always.
     """
 
+    kept = ("_table", "_sizes", "_aggregates")
+
     def __init__(self, keys: Sequence[Expr], calls: Sequence[Aggregation], retracts: bool) -> None:
         self._table, self._width = KeyTable([key.type for key in keys]), len(keys)
         self._aggregates = Aggregates(self._table, calls, retracts, revised=True)
@@ -32,12 +34,9 @@ class Aggregate(Operator):
         """For groups first touched together: their slots, their old rows, and those rows' slots."""
         self._places = self._table.column(np.int64)
         self.state = (self._table, *self._aggregates.state)
-        if not keys:
-            slots = self._touched.mark(self._table.intern(Batch([], 1)))
-            self._sizes.add(slots, Batch([], 1))
-            self._before.append((slots, None, slots[:0]))
 
     def on_batch(self, port: int, batch: Batch) -> Output:
+        self._open_sole_group()
         _, values, failures = compute(self._exprs, batch)
         if values.size:
             slots = self._table.intern(values.select(range(self._width)))
@@ -48,6 +47,7 @@ class Aggregate(Operator):
         return failures
 
     def on_step(self, watermarks: Sequence[int]) -> Output:
+        self._open_sole_group()
         touched, self._before = self._before, []
         for slots, old, old_slots in touched:
             self._touched.clear(slots)
@@ -64,6 +64,20 @@ class Aggregate(Operator):
             if not alive.all():
                 self._aggregates.clear(slots[~alive])
                 self._table.free(slots[~alive])
+
+    @property
+    def recalls(self) -> bool:
+        return True
+
+    def contents(self) -> Iterator[Batch]:
+        for slots in self._table.slots_in_pieces():
+            yield self._aggregates.results(slots, self._table.keys(slots))[0]
+
+    def _open_sole_group(self) -> None:
+        if not self._width and not len(self._table):
+            slots = self._touched.mark(self._table.intern(Batch([], 1)))
+            self._sizes.add(slots, Batch([], 1))
+            self._before.append((slots, None, slots[:0]))
 
     def _remember(self, slots: Indices) -> None:
         shown = slots[self._sizes.of(slots) != 0]

@@ -42,8 +42,14 @@ class AsOf(Operator):
             self._waiting = Bag(self._keys, left.types)
             table = self._waiting.table
             self._known, self._line, self._since = Marks(table), Line(table), table.column(np.int64)
-        kept = self._latest.rows if nearest.backward else self._waiting
-        self.state, self._left_is_done = (*self._piles, self._keys, kept), False
+        stored = self._latest.rows if nearest.backward else self._waiting
+        self.state, self._left_is_done = (*self._piles, self._keys, stored), False
+        own = ("_latest", "_left_is_done") if nearest.backward else ("_waiting", "_line", "_since")
+        self.kept = ("_piles", "_keys", *own)
+
+    def rebuild(self) -> None:
+        if not self._nearest.backward:
+            self._known.mark(self._waiting.table.slots())
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         batch, keys, failures = compute(self._exprs[port], batch)

@@ -19,6 +19,8 @@ class CountRows(Operator):
     State: the rows that the watermark has not passed, and those of one unfinished window.
     """
 
+    kept = ("_unsorted", "_numbered", "_counted", "_open_since")
+
     def __init__(self, time: int, window: RowCount) -> None:
         self._time, self._size = time, window.rows
         self._unsorted = Pile()

@@ -10,6 +10,8 @@ from flowgraph.core.windows import Tumbling
 class Hold(Operator):
     """Release rows in time order, once their window has closed. State: the open windows' rows."""
 
+    kept = ("_pile",)
+
     def __init__(self, time: int, window: Tumbling) -> None:
         self._time, self._window, self._pile = time, window, Pile()
         self.state = (self._pile,)

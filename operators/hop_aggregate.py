@@ -32,8 +32,8 @@ from flowgraph.operators.aggregates.groups import Aggregates
 _PANE, _KEY, _NEXT = range(3)
 # Of a key, as slots + 1: its first and last cells in the coming window, and its newest of all.
 _HEAD, _TAIL, _NEWEST = range(3)
-# Of the sweep: the coming window's start, and how many keys have a cell in it.
-_START, _PRESENT = range(2)
+# Of the sweep: how many keys have a cell in the coming window, and its start.
+_PRESENT, _START = range(2)
 
 
 class HopAggregate(Operator):
@@ -52,8 +52,8 @@ class HopAggregate(Operator):
         self._cells, self._keys = KeyTable([*types, INTEGER]), KeyTable(types)
         self._links = self._cells.column(np.int64, width=3)
         self._queues = self._keys.column(np.int64, width=3)
-        self._present = SlotColumn(np.int64, 0, (0,))  # The keys in the coming window.
-        self._sweep = np.array([BEGINNING, 0])
+        self._sweep = np.array([0, BEGINNING])
+        self._present = SlotColumn(np.int64, 0, (0,), self._sweep)  # The keys in the coming window.
         self._keeps_rows = any(call.keeps_rows(retracts=False) for call in calls)
         self._sizes = self._cells.column(np.int64)  # Counted only if rows are kept.
         self._onward = Aggregates(self._cells, calls, retracts=False)
@@ -63,6 +63,11 @@ class HopAggregate(Operator):
         self._unsealed = Pile()  # Complete cells, by their block's start.
         self.state = (self._cells, self._keys, self._filling, self._unsealed)
         self.state += (*self._onward.state, *self._so_far.state)
+        self.kept = ("_cells", "_links", "_keys", "_queues", "_sweep", "_present", "_filling")
+        self.kept += ("_onward", *(["_sizes"] if self._keeps_rows else ["_so_far", "_unsealed"]))
+
+    def rebuild(self) -> None:
+        self._known.mark(self._cells.slots())
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         _, values, failures = compute(self._exprs, batch)

@@ -14,11 +14,12 @@ from flowgraph.core.state.deadlines import Deadlines
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.marks import Marks
 from flowgraph.core.state.pile import Pile
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.time import BEGINNING, END, shift
 from flowgraph.core.types import BOOLEAN, INTEGER
 
 
-class _Side:
+class _Side(Kept):
     """The stored rows of one input, by join key."""
 
     def __init__(
@@ -33,6 +34,12 @@ class _Side:
         self.reach = (0, 0)
         """With a band: the least and the most by which a partner's time can exceed a row's."""
         self.ended = False
+        self.failed = 0
+        """How many of the input's rows are not stored because their keys failed."""
+        self.kept = ("bag", "expiry", "ended", "failed", *["partners"] * alone)
+
+    def rebuild(self) -> None:
+        self.known.mark(self.bag.table.slots())
 
 
 class Join(Operator):
@@ -42,6 +49,8 @@ class Join(Operator):
     in time; it is dropped once the other side's watermark is past its reach, and only then shown
     as unmatched, so nothing is retracted. Otherwise a side is stored until the other one ends.
     """
+
+    kept = ("_table", "_sides", "_waiting")
 
     def __init__(self, left: pa.Schema, right: pa.Schema, match: Match, table_ends: bool) -> None:
         """`table_ends` says that a looked-up side is finite, and so is to be waited for."""
@@ -108,17 +117,29 @@ class Join(Operator):
         )
         return min(reached)
 
+    def recalls_input(self, port: int) -> bool:
+        return not self._match.band and self._stores(port) and not self._sides[port].failed
+
+    def input_contents(self, port: int) -> Iterator[Batch]:
+        bag = self._sides[port].bag
+        return map(bag.rows, bag.table.slots_in_pieces())
+
+    def _stores(self, port: int) -> bool:
+        """Whether a later row of the other input could meet this one's."""
+        match = self._match
+        return match.table != 1 - port and bool(match.band or not self._sides[1 - port].ended)
+
     def _meet(self, port: int, batch: Batch) -> Output:
         side, other, band = self._sides[port], self._sides[1 - port], self._match.band
         batch, values, failures = compute(side.exprs, batch)
+        side.failed += sum(int(each.rows.counts().sum()) for each in failures)
         names = self._names[: len(side.types)] if port == 0 else self._names[len(other.types) :]
         yield from (Failure(each.rows, each.reason, names) for each in failures)
         if not batch.size:
             return
         keys = values.select(range(len(self._match.left_keys)))
         times = arrays.values(values.column(keys.width)) if band else np.zeros(0, np.int64)
-        stored = self._match.table != 1 - port and (band is not None or not other.ended)
-        groups = self._table.intern(self._keyed(keys, times, 0)) if stored else None
+        groups = self._table.intern(self._keyed(keys, times, 0)) if self._stores(port) else None
         partners = np.zeros(batch.size, np.int64)
         if self._match.table != port and len(other.bag):
             for found in self._candidates(side, keys, times, groups):

@@ -1,33 +1,28 @@
 """A user's function of each row, or of each batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from flowgraph.core import arrays
+from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.calling import Results, UserCode, row_maker
 from flowgraph.core.errors import SchemaError
 from flowgraph.core.operator import Operator, Output
-from flowgraph.core.order import comparable
 from flowgraph.core.rows import RowReader
 from flowgraph.core.threads import until_stopped
+
+if TYPE_CHECKING:
+    from flowgraph.operators.memo import Memo
 
 Times = tuple[int, int] | None
 """The event-time column of the input and that of the results, if the time is carried on."""
 
 _ROWS_AT_ONCE = 1024
-_BYTES_A_ROW = 600
-
-
-class _Remembered(dict[Any, list[Any]]):
-    """For each row that is there: how often it is, and its result."""
-
-    @property
-    def nbytes(self) -> int:
-        return _BYTES_A_ROW * len(self)
 
 
 class Map(Operator):
@@ -37,12 +32,19 @@ class Map(Operator):
     kept until its row goes. So a retraction is exact even if the function is not repeatable.
     """
 
+    kept = ("_memo",)
+
     def __init__(self, code: UserCode, columns: pa.Schema, times: Times, retracts: bool) -> None:
         self.function, self.retracts, self._times = code.function, retracts, times
         self._rows = row_maker(code, columns)
         self.results = Results(code, times[1] if times else None)
-        self._remembered, self.changes = _Remembered(), list[Batch]()
-        self.state = (self._remembered,) * retracts
+        self.changes = list[Batch]()
+        self._memo: Memo | None = None
+        if retracts:  # Only then are its kernels loaded.
+            from flowgraph.operators import memo
+
+            self._memo = memo.Memo(columns.types, self._result_types())
+            self.state = self._memo.state
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         if not self.retracts:
@@ -59,26 +61,36 @@ class Map(Operator):
         changes, self.changes = self.changes, []
         return consolidate(changes)
 
+    @property
+    def recalls(self) -> bool:
+        return self.retracts
+
+    def contents(self) -> Iterator[Batch]:
+        assert self._memo is not None
+        return starmap(self._shown, self._memo.contents())
+
     def recall(self, batch: Batch, call: Callable[[Any], Any]) -> list[Any]:
-        """For each row, what `call` gives now or gave when the row came."""
-        rows = until_stopped(self._rows(batch))
-        if not self.retracts:
-            return [call(row) for row in rows]
-        found, values = [], zip(*(each.to_pylist() for each in batch.columns()), strict=True)
-        for row, value, weight in zip(rows, values, batch.counts().tolist(), strict=True):
-            key = comparable(list(value))
-            entry = self._remembered.pop(key, None) or [0, call(row)]
-            entry[0] += weight
-            if entry[0]:
-                self._remembered[key] = entry
-            found.append(entry[1])
-        return found
+        """What `call` gives for each row whose result is not remembered. `output` must follow."""
+        batch = self._memo.expect(batch) if self._memo else batch
+        return [call(row) for row in until_stopped(self._rows(batch))] if batch.size else []
 
     def output(self, batch: Batch, results: Sequence[Any]) -> Batch:
-        owners = np.repeat(np.arange(batch.size), [len(each) for each in results])
+        if self._memo:
+            return self._shown(*self._memo.change(batch, lambda new: self._made(new, results)))
+        owners, made = self._made(batch, results)
+        return self._shown(batch.take(owners), made)
+
+    def _made(self, batch: Batch, results: Sequence[Any]) -> tuple[Indices, Batch]:
+        """Which row each result is of, and the results."""
+        owners = np.arange(batch.size).repeat(np.fromiter(map(len, results), np.int64))
         earliest = arrays.values(batch.column(self._times[0]))[owners] if self._times else 0
-        made = self.results.batch([row for each in results for row in each], earliest)
-        return made.weighted(batch.counts()[owners]) if self.retracts else made
+        return owners, self.results.batch([row for each in results for row in each], earliest)
+
+    def _shown(self, rows: Batch, results: Batch) -> Batch:
+        return results
+
+    def _result_types(self) -> Sequence[pa.DataType]:
+        return [each.type for each in self.results.batch([], 0).columns()]
 
     def _call(self, row: Any) -> Any:
         return self.results.check(self.function(row))
@@ -94,8 +106,15 @@ class Keep(Map):
     def _call(self, row: Any) -> bool:
         return bool(self.function(row))
 
-    def output(self, batch: Batch, results: Sequence[Any]) -> Batch:
-        return batch.filter(np.array(results, np.bool_))
+    def _made(self, batch: Batch, results: Sequence[Any]) -> tuple[Indices, Batch]:
+        owners = np.array(results, np.bool_).nonzero()[0]
+        return owners, Batch([], len(owners))
+
+    def _shown(self, rows: Batch, results: Batch) -> Batch:
+        return rows
+
+    def _result_types(self) -> Sequence[pa.DataType]:
+        return ()
 
 
 class MapBatches(Operator):

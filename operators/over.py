@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.operator import Operator, Output
-from flowgraph.core.order import GREATEST
+from flowgraph.core.order import GREATEST, spread_in_pieces
 from flowgraph.core.state.keys import KeyTable, number_groups
 from flowgraph.core.state.netting import consolidate
 from flowgraph.core.state.pile import Pile
@@ -22,6 +22,8 @@ class Over(Operator):
     A step works each partition out again from the first row that its changes can affect. An input
     that is `finite` is worked out once, at its end: unsorted, it would do that for every batch.
     """
+
+    kept = ("_pending", "_table", "_partitions", "_rows", "_results")
 
     def __init__(self, clause: Clause, finite: bool) -> None:
         self._clause, self._finite, self._pending = clause, finite, Pile()
@@ -47,6 +49,16 @@ class Over(Operator):
                 yield from self._clause.answer(rows, groups)
             else:
                 yield from self._partitions.emit(self._revise(changes))
+
+    @property
+    def recalls(self) -> bool:
+        return not self._finite
+
+    def contents(self) -> Iterator[Batch]:
+        lanes, groups = self._partitions.lanes, self._table.slots()
+        for owners, numbers in spread_in_pieces(lanes.sizes(groups)):
+            answered = self._read(lanes.places(groups[owners], numbers))
+            yield from (each for each in self._partitions.emit(answered) if isinstance(each, Batch))
 
     def is_slow(self, rows: int) -> bool:
         # One row can revise a whole partition.
@@ -86,7 +98,10 @@ class Over(Operator):
         if len(span.places):
             self._results.put(span.places, self._partitions.results(span))
         # Read back, so that a later retraction is of the very bits that were emitted.
-        return self._answered(self._rows.get(span.places), self._results.get(span.places))
+        return self._read(span.places)
+
+    def _read(self, places: Indices) -> Batch:
+        return self._answered(self._rows.get(places), self._results.get(places))
 
     def _answered(self, rows: Batch, results: Batch) -> Batch:
         return rows.select(range(len(self._clause.types))).beside(results)

@@ -21,6 +21,8 @@ class Running(Operator):
     frames are ranges of time, a partition is forgotten once the watermark has left it behind.
     """
 
+    kept = ("_pile", "_table", "_partitions", "_deadlines", "_scheduled")
+
     def __init__(self, clause: Clause, at_once: bool) -> None:
         self._clause, self._at_once = clause, at_once
         self._table = KeyTable([clause.types[index] for index in clause.partition])

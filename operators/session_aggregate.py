@@ -31,6 +31,8 @@ class SessionAggregate(Operator):
     State: the first cell of each open session, and the cells that the watermark is not a gap past.
     """
 
+    kept = ("_cells", "_facts", "_aggregates", "_filling", "_full", "_by_start")
+
     def __init__(
         self, gap: int, time: Expr, keys: Sequence[Expr], calls: Sequence[Aggregation]
     ) -> None:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +22,13 @@ class Top(Operator):
     by one comparison. State: the leading rows, and the others too if rows can be retracted.
     """
 
+    kept = ("_table", "_ranking")
+
     def __init__(self, types: Sequence[pa.DataType], cut: Cut, retracts: bool) -> None:
         self._cut, self._retracts = cut, retracts
         self._table = KeyTable([types[index] for index in cut.partition])
         self._ranking = Ranking(self._table, types, cut.order, cut.last)
-        self._bars = self._table.column(np.int64, GREATEST)
+        self._bars = self._table.column(np.int64, GREATEST)  # Too high a bar only costs time.
         self._touched = Marks(self._table)
         self._before: list[tuple[Indices, Batch]] = []
         self.state = (self._table, self._ranking)
@@ -50,6 +52,14 @@ class Top(Operator):
             self._table.free(groups[self._ranking.bag.sizes(groups) == 0])
             changes = consolidate([old.weighted(-old.counts()), new]) if old.size else new
             yield from changes.pieces()
+
+    @property
+    def recalls(self) -> bool:
+        return True
+
+    def contents(self) -> Iterator[Batch]:
+        for groups in self._table.slots_in_pieces():
+            yield from self._leaders(groups, settle=False).pieces()
 
     def _leaders(self, groups: Indices, settle: bool) -> Batch:
         cut, bag = self._cut, self._ranking.bag

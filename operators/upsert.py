@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ class Upsert(Operator):
 
     State: each key's row.
     """
+
+    kept = ("_keys", "_latest")
 
     def __init__(self, types: Sequence[pa.DataType], key: Sequence[int]) -> None:
         self._key, self._keys = key, KeyTable([types[each] for each in key])
@@ -35,3 +37,10 @@ class Upsert(Operator):
         self._latest.point(keys, new)
         self._keys.free(keys[~stays])
         return changes
+
+    @property
+    def recalls(self) -> bool:
+        return True
+
+    def contents(self) -> Iterator[Batch]:
+        return map(self._latest.rows.keys, self._latest.rows.slots_in_pieces())

@@ -18,6 +18,8 @@ class WindowAggregate(Operator):
     State: a slot for each group of an open window.
     """
 
+    kept = ("_table", "_aggregates", "_closing")
+
     def __init__(
         self, window: Tumbling, keys: Sequence[Expr], calls: Sequence[Aggregation]
     ) -> None:
@@ -27,6 +29,9 @@ class WindowAggregate(Operator):
         self._exprs = [*keys, *self._aggregates.inputs]
         self._known, self._closing = Marks(self._table), Deadlines()
         self.state = (self._table, self._closing, *self._aggregates.state)
+
+    def rebuild(self) -> None:
+        self._known.mark(self._table.slots())
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         _, values, failures = compute(self._exprs, batch)

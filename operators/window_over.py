@@ -12,6 +12,8 @@ from flowgraph.operators.analytics.partitions import Clause
 class WindowOver(Operator):
     """Functions with OVER on each window, emitted when it closes. State: the open windows' rows."""
 
+    kept = ("_pile",)
+
     def __init__(self, clause: Clause, time: int, window: Tumbling) -> None:
         clause.load_kernels()
         self._clause, self._time, self._window, self._pile = clause, time, window, Pile()

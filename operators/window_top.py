@@ -22,10 +22,15 @@ class WindowTop(Operator):
     State: candidates, which are cut down to the leaders whenever they have doubled.
     """
 
+    kept = ("_pile",)
+
     def __init__(self, time: int, window: Tumbling, cut: Cut) -> None:
         self._time, self._window, self._cut = time, window, cut
         self._pile, self._cut_at = Pile(), BATCH_ROWS // 8
         self.state = (self._pile,)
+
+    def rebuild(self) -> None:
+        self._cut_at = 2 * len(self._pile) + BATCH_ROWS // 8
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         cut, starts = self._cut, self._window.starts(arrays.values(batch.column(self._time)))
@@ -40,7 +45,7 @@ class WindowTop(Operator):
             for rows, starts in list(self._pile.release(END)):
                 picks, _ = leading(cut, rows, self._partitions(rows, starts))
                 self._pile.add(rows.take(picks), starts[picks])
-            self._cut_at = 2 * len(self._pile) + BATCH_ROWS // 8
+            self.rebuild()
         return ()
 
     def on_step(self, watermarks: Sequence[int]) -> Output:

@@ -5,9 +5,11 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 import flowgraph as fg
+from flowgraph.core.batch import Batch
 
 T0 = datetime(2024, 1, 1, tzinfo=UTC)
 TIMESTAMP = pa.timestamp("us", "UTC")
@@ -74,3 +76,28 @@ def assert_same(found, expected, ordered=False):
     for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
         assert _close(a, b), f"row {place}: {found[place:][:5]} != {expected[place:][:5]}"
     assert len(found) == len(expected), f"{found[len(expected) :][:5]} {expected[len(found) :][:5]}"
+
+
+def stored(tree):
+    """A copy of a saved tree that shares no array with it. It must be one that `Saved` allows."""
+    if type(tree) is dict:
+        assert all(type(name) is str for name in tree)
+        return {name: stored(part) for name, part in tree.items()}
+    if type(tree) is list:
+        return [stored(part) for part in tree]
+    if type(tree) is np.ndarray:
+        assert tree.dtype.kind in "biuf"
+        assert tree.flags.c_contiguous
+        return tree.copy()
+    if type(tree) is Batch:
+        columns = [pa.concat_arrays([each]) for each in tree.columns()]
+        return Batch(columns, tree.size, stored(tree.weights))
+    assert type(tree) in (type(None), bool, int, float, str, bytes), type(tree)
+    assert type(tree) is not int or -(2**63) <= tree < 2**63
+    return tree
+
+
+def round_trip(old, fresh):
+    """`fresh`, restored from a copy of what `old` saves."""
+    fresh.restore(stored(old.save()))
+    return fresh

@@ -12,9 +12,10 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.kernel import Ints, OutInts, kernel
 from flowgraph.core.operator import State
 from flowgraph.core.state.bag import Bag, Slots
+from flowgraph.core.state.saving import Kept
 
 
-class Accumulator:
+class Accumulator(Kept):
     """One aggregate for many groups, each known by its slot."""
 
     state: Sequence[State] = ()
@@ -37,6 +38,8 @@ class Accumulator:
 
 
 class Count(Accumulator):
+    kept = ("_counts",)
+
     def __init__(self, slots: Slots) -> None:
         self._counts = slots.column(np.int64)
 
@@ -56,6 +59,7 @@ class Count(Accumulator):
 class Remembering(Accumulator):
     """An accumulator that keeps each group's rows."""
 
+    kept: Sequence[str] = ("bag",)
     bag: Bag
 
     def merge(self, slots: Indices, other: Self, sources: Indices) -> None:
@@ -69,6 +73,8 @@ class Remembering(Accumulator):
 
 class Distinct(Remembering):
     """Shows another accumulator each distinct row once, for as long as it is there."""
+
+    kept = ("bag", "_inner")
 
     def __init__(self, slots: Slots, types: Sequence[pa.DataType], inner: Accumulator) -> None:
         self.bag, self._inner = Bag(slots, types), inner

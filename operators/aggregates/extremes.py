@@ -20,6 +20,8 @@ from flowgraph.operators.aggregates.base import Accumulator, Remembering
 class Extreme(Accumulator):
     """The least or greatest number or time, where nothing is retracted."""
 
+    kept = ("_least", "_seen")
+
     def __init__(self, slots: Slots, type_: pa.DataType, greatest: bool) -> None:
         self._type, self._flip = type_, -greatest
         self._least, self._seen = slots.column(np.int64, GREATEST), slots.column(np.bool_)
@@ -45,7 +47,8 @@ class First(Remembering):
     ) -> None:
         self._ranking, self._retracts = Ranking(slots, types, order, 1), retracts
         self._order = total_order(order, len(types))
-        self._best, self._marks = slots.column(np.int64, GREATEST), Marks(slots)
+        self._best = slots.column(np.int64, GREATEST)  # Too high a word only costs time.
+        self._marks = Marks(slots)
         self.bag, self.state = self._ranking.bag, (self._ranking,)
 
     def add(self, slots: Indices, rows: Batch) -> None:

@@ -15,14 +15,17 @@ from flowgraph.core.operator import Failure
 from flowgraph.core.order import is_word
 from flowgraph.core.specs import Aggregation
 from flowgraph.core.state.bag import Slots
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.types import FLOAT, INTEGER
 from flowgraph.operators.aggregates.base import Accumulator, Count, Distinct
 
 _KEEP_NULLS = ("list", "first")
 
 
-class Aggregates:
+class Aggregates(Kept):
     """Accumulators that share their slots. Rows come as the values of `inputs`, in that order."""
+
+    kept = ("_accumulators",)
 
     def __init__(
         self, slots: Slots, calls: Sequence[Aggregation], retracts: bool, revised: bool = False

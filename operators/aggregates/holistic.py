@@ -13,7 +13,9 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.order import Sorting, SortKey, from_words, is_word, to_words, total_order
 from flowgraph.core.pyvalues import python_values
+from flowgraph.core.saved import Saved
 from flowgraph.core.state.bag import Bag, Slots
+from flowgraph.core.state.saving import Kept, expect
 from flowgraph.core.types import BOOLEAN, FLOAT
 from flowgraph.operators.aggregates.base import Remembering
 
@@ -97,16 +99,23 @@ class Mode(Sorted):
 class Quantile(Sorted):
     """A large group that is asked again and again keeps its values in order, to be cheap to ask."""
 
+    kept = ("bag", "_ordered")
+
     def __init__(
         self, slots: Slots, type_: pa.DataType, share: float, between: bool, revised: bool
     ) -> None:
         super().__init__(slots, [type_], ())
         self._type, self._share, self._between = type_, share, between
         self._may_order = revised and is_word(type_)
-        self._ordered: dict[int, _OrderedWords] = {}
-        self._tally = _Tally()
-        self.state = (self.bag, self._tally)
+        self._ordered = _OrderedGroups()
+        self.state = (self.bag, self._ordered)
         self._is_ordered, self._counts = slots.column(np.bool_), slots.column(np.int64)
+
+    def rebuild(self) -> None:
+        members = self.bag.table.slots()
+        np.add.at(self._counts.values, self.bag.groups(members), self.bag.counts(members))
+        for slot, words in self._ordered.groups.items():
+            self._is_ordered.values[slot], self._counts.values[slot] = True, len(words)
 
     def add(self, slots: Indices, rows: Batch) -> None:
         np.add.at(self._counts.values, slots, rows.counts())
@@ -127,7 +136,7 @@ class Quantile(Sorted):
     def clear(self, slots: Indices) -> None:
         super().clear(slots)
         for slot in slots[self._is_ordered.values[slots]].tolist():
-            self._tally.words -= len(self._ordered.pop(slot))
+            self._ordered.words -= len(self._ordered.groups.pop(slot))
 
     def _nth(self, slots: Indices, wanted: Sequence[Indices], valid: Mask) -> list[pa.Array]:
         owners, rows = self._sorted(slots)
@@ -140,7 +149,7 @@ class Quantile(Sorted):
             if ordered.any():
                 words = to_words(values).copy()
                 pairs = zip(slots[ordered].tolist(), places[ordered].tolist(), strict=True)
-                words[ordered] = [self._ordered[slot].nth(place) for slot, place in pairs]
+                words[ordered] = [self._ordered.groups[slot].nth(place) for slot, place in pairs]
                 values = from_words(words, self._type, valid)
             found.append(values)
         return found
@@ -148,18 +157,18 @@ class Quantile(Sorted):
     def _order_groups(self, slots: Indices) -> None:
         if len(slots):
             owners, members = self.bag.members(slots)
-            self._ordered.update((slot, _OrderedWords()) for slot in slots.tolist())
+            self._ordered.groups.update((slot, _OrderedWords()) for slot in slots.tolist())
             self._is_ordered.values[slots] = True
             self._add_ordered(slots[owners], self.bag.rows(members))
             self.bag.remove(members)
 
     def _add_ordered(self, slots: Indices, rows: Batch) -> None:
-        self._tally.words += int(rows.counts().sum())
+        self._ordered.words += int(rows.counts().sum())
         order = slots.argsort()
         slots, words, counts = slots[order], to_words(rows.column(0))[order], rows.counts()[order]
         edges = [0, *((slots[1:] != slots[:-1]).nonzero()[0] + 1).tolist(), len(slots)]
         for start, stop in pairwise(edges):
-            self._ordered[int(slots[start])].add(words[start:stop], counts[start:stop])
+            self._ordered.groups[int(slots[start])].add(words[start:stop], counts[start:stop])
 
 
 def quantile(
@@ -182,10 +191,11 @@ def quantile(
     return arrays.column(values, ends[0].type, counts > 0)
 
 
-class _Tally:
-    """The size of all ordered groups, kept so that the memory budget need not visit each."""
-
-    words = 0
+class _OrderedGroups:
+    def __init__(self) -> None:
+        self.groups: dict[int, _OrderedWords] = {}
+        self.words = 0
+        """The size of them all, so that the memory budget need not visit each."""
 
     def __len__(self) -> int:
         return self.words
@@ -194,9 +204,21 @@ class _Tally:
     def nbytes(self) -> int:
         return 8 * self.words
 
+    def save(self) -> Saved:
+        return {str(slot): words.save() for slot, words in self.groups.items()}
 
-class _OrderedWords:
+    def restore(self, saved: Saved) -> None:
+        expect(isinstance(saved, dict) and all(map(str.isdecimal, saved)), "a dict of slots")
+        for slot, part in saved.items():
+            self.groups[int(slot)] = words = _OrderedWords()
+            words.restore(part)
+            self.words += len(words)
+
+
+class _OrderedWords(Kept):
     """A multiset of integers: a sorted array, and two short ones of what came and went since."""
+
+    kept = ("_base", "_added", "_removed")
 
     def __init__(self) -> None:
         self._base = self._added = self._removed = np.zeros(0, np.int64)

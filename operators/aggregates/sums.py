@@ -12,6 +12,7 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.expr import RowError
 from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, inline, kernel
 from flowgraph.core.state.bag import Slots
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.types import FLOAT, INTEGER, sql_name
 from flowgraph.operators.aggregates.base import Accumulator, Count
 
@@ -22,17 +23,20 @@ _NAN, _PLUS, _MINUS, _SHRUNK = range(4)
 _WILD_CELLS = 6
 
 
-class ExactTotal:
+class ExactTotal(Kept):
     """A sum of floats as a few floats: each cell holds what rounding lost from the one before.
 
     More cells are added when a sum that must be exact needs them. NaNs, infinities and values that
     could overflow are counted apart, so that they too can be taken back.
     """
 
+    kept = ("_cells", "_wild")
+
     def __init__(self, slots: Slots, exact: bool) -> None:
         self._exact = exact
         self._cells = slots.column(np.float64, width=2)
         self._wild = slots.column(np.float64, width=0)
+        self._cells.widens = self._wild.widens = True
 
     def add(self, slots: Indices, values: Doubles, weights: Indices) -> None:
         if not -_HUGE < values.min(initial=0) <= values.max(initial=0) < _HUGE:
@@ -79,6 +83,8 @@ class ExactTotal:
 
 
 class FloatSum(Accumulator):
+    kept = ("_count", "_total")
+
     def __init__(self, slots: Slots, retracts: bool, mean: bool) -> None:
         self._count, self._total, self._mean = Count(slots), ExactTotal(slots, retracts), mean
 
@@ -98,6 +104,8 @@ class FloatSum(Accumulator):
 
 class Variance(Accumulator):
     """From exact sums of the values and of their squares, so that no cancellation can hurt."""
+
+    kept = ("_count", "_values", "_squares")
 
     def __init__(self, slots: Slots, sample: bool, root: bool) -> None:
         self._count, self._sample, self._root = Count(slots), sample, root
@@ -131,6 +139,8 @@ class Variance(Accumulator):
 
 class IntegerSum(Accumulator):
     """Integers, intervals and decimals, in 32-bit limbs: only a result can overflow."""
+
+    kept = ("_count", "_limbs")
 
     def __init__(self, slots: Slots, type_: pa.DataType, result: pa.DataType, mean: bool) -> None:
         self._scale = type_.scale if pa.types.is_decimal(type_) else 0

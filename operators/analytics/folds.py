@@ -36,6 +36,8 @@ class Fold(Function):
     a node of a segment tree: row i that of the rows from i - b up to i + b, for i's lowest bit b.
     """
 
+    kept = ("_cells",)
+
     def __init__(self, lanes: Lanes, analytic: Analytic) -> None:
         super().__init__(lanes, analytic)
         call, self._running = analytic.call, analytic.frame.start is None

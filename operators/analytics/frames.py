@@ -10,6 +10,7 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.order import GREATEST, SortKey, from_words, rough_words
 from flowgraph.core.specs import Analytic, Frame
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.types import FLOAT
 from flowgraph.operators.analytics.lanes import Lanes, Span, Tally
 
@@ -17,8 +18,10 @@ _FAR = 2**61
 _COUNT_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
 
 
-class Frames:
+class Frames(Kept):
     """Rows that tie in the ORDER BY are peers. They must be appended together."""
+
+    kept = ("_peers", "_words")
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from flowgraph.core.operator import State
 from flowgraph.core.specs import Analytic
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.marks import Marks
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.types import INTEGER
 from flowgraph.operators.analytics.frames import Frames
 from flowgraph.operators.analytics.lanes import Lanes, Span
@@ -30,7 +31,7 @@ class Question:
     """Says that these rows have no result, and why."""
 
 
-class Function:
+class Function(Kept):
     """It keeps what it needs of each row in columns of the lanes."""
 
     state: Sequence[State] = ()
@@ -85,12 +86,17 @@ class Numbering(Function):
 class FirstSeen(Function):
     """DISTINCT in a frame with no start: only the first row with each value counts."""
 
+    kept = ("_seen", "_slots", "_inner")
+
     def __init__(self, lanes: Lanes, analytic: Analytic, inner: Function) -> None:
         super().__init__(lanes, analytic)
         self._inner = inner
         self._seen = KeyTable([*(arg.type for arg in analytic.call.args), INTEGER])
         self._marks, self._slots = Marks(self._seen), lanes.column()  # A slot + 1, or 0.
         self.state = (self._seen,)
+
+    def rebuild(self) -> None:
+        self._marks.mark(self._seen.slots())
 
     def append(self, span: Span, args: Batch, counted: Mask) -> None:
         slots = self._seen.intern(args.beside([arrays.column(span.groups)]).filter(counted))

@@ -29,6 +29,8 @@ class Holistic(Function):
     the frames of a question. The others read each distinct frame whole.
     """
 
+    kept = ("_args", "_counted")
+
     def __init__(self, lanes: Lanes, analytic: Analytic) -> None:
         super().__init__(lanes, analytic)
         self._args = Cells(lanes, [arg.type for arg in analytic.call.args])

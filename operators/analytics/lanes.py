@@ -12,9 +12,11 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import IntGrid, Ints, kernel
 from flowgraph.core.order import spread
+from flowgraph.core.saved import Saved
 from flowgraph.core.state.bag import Slots
 from flowgraph.core.state.encoding import RowCodec, gather_bytes
 from flowgraph.core.state.keys import SlotColumn
+from flowgraph.core.state.saving import Kept, fields, rows_like
 
 BASE, ROOM, FIRST, SIZE = range(4)
 """A lane holds the rows numbered FIRST up to SIZE, row i at the place BASE + i % ROOM."""
@@ -45,16 +47,19 @@ def changes(values: Indices) -> Mask:
     return starts
 
 
-class Lanes:
+class Lanes(Kept):
     """Each lane is a ring in one pool. A full one moves to the pool's end, at twice the size, and
     a full pool is laid out afresh. So places hold only until the next `append` or `keep`.
     """
+
+    kept = ("heads", "_end")
 
     def __init__(self, groups: Slots) -> None:
         self._least_room = 1 if isinstance(groups, FixedSlots) else 2  # Saves most lanes a move.
         self.heads = groups.column(np.int64, width=4)
         self._columns: list[SlotColumn] = []
         self._rows = self._end = self._capacity = 0
+        self._used = np.zeros(1, np.int64)  # `_end`, as the columns read it.
         self.cells: list[Cells] = []
 
     def __len__(self) -> int:
@@ -65,9 +70,16 @@ class Lanes:
         text = sum(each.text_bytes for each in self.cells)
         return text + sum(8 * self._end * each.values.shape[1] for each in self._columns)
 
+    def rebuild(self) -> None:
+        heads = self.heads.values
+        self._rows = int((heads[:, SIZE] - heads[:, FIRST]).sum())
+        self._used[0], self._capacity = self._end, 2 * self._end
+        for column in self._columns:
+            column.resize(self._capacity)
+
     def column(self, width: int = 1) -> SlotColumn:
-        """Add that many integers to every place."""
-        self._columns.append(SlotColumn(np.int64, 0, (self._capacity, width)))
+        """Add that many integers to every place. Whoever adds them keeps them."""
+        self._columns.append(SlotColumn(np.int64, 0, (self._capacity, width), self._used))
         return self._columns[-1]
 
     def firsts(self, groups: Indices) -> Indices:
@@ -131,7 +143,7 @@ class Lanes:
         heads = self.heads.values
         old = self.span(moving, self.firsts(moving), self.sizes(moving))
         heads[:, BASE][moving], heads[:, ROOM][moving] = self._end + rooms.cumsum() - rooms, rooms
-        self._end += int(rooms.sum())
+        self._used[0] = self._end = self._end + int(rooms.sum())
         places = self.places(old.groups, old.numbers)
         for column in self._columns:
             source = column.values
@@ -154,6 +166,14 @@ class Cells:
     @property
     def text_bytes(self) -> int:
         return self._end
+
+    def save(self) -> Saved:
+        return {"words": self._words.save(), "text": self._text[: self._end]}
+
+    def restore(self, saved: Saved) -> None:
+        words, text = fields(saved, "words", "text")
+        self._words.restore(words)
+        self._text, self._end = rows_like(text, self._text), len(text)
 
     def put(self, places: Indices, rows: Batch) -> None:
         words, offsets, text = self._codec.encode(rows.columns(), rows.size)
@@ -185,8 +205,10 @@ class Cells:
         self._text[: len(live)] = live
 
 
-class Tally:
+class Tally(Kept):
     """For each row, how many rows of its lane count, up to and with it."""
+
+    kept = ("_totals",)
 
     def __init__(self, lanes: Lanes) -> None:
         self._lanes, self._totals = lanes, lanes.column()

@@ -14,8 +14,10 @@ from flowgraph.core.expr import Column, Expr, compute
 from flowgraph.core.kernel import Ints, kernel
 from flowgraph.core.operator import Failure, Output
 from flowgraph.core.order import Sorting, SortKey, total_order
+from flowgraph.core.saved import Saved
 from flowgraph.core.specs import Aggregation, Analytic
 from flowgraph.core.state.bag import Slots
+from flowgraph.core.state.saving import Kept, expect
 from flowgraph.core.types import INTEGER
 from flowgraph.operators.aggregates.groups import counted_rows, inputs_of
 from flowgraph.operators.analytics.frames import Frames
@@ -88,14 +90,27 @@ class Clause:
             first, start = last, ends[last - 1]
 
 
-class Partitions:
+class _Reasons(list[str]):
+    """Why functions have failed. A row's stored results refer to one by its number."""
+
+    def save(self) -> Saved:
+        return list(self)
+
+    def restore(self, saved: Saved) -> None:
+        expect(isinstance(saved, list) and set(map(type, saved)) <= {str}, "a list of texts")
+        self.extend(saved)
+
+
+class Partitions(Kept):
     """Rows can only be added to the end of a partition: to insert one, cut it there first."""
+
+    kept = ("lanes", "frames", "_functions", "_reasons")
 
     def __init__(self, clause: Clause, groups: Slots, revised: bool = False) -> None:
         self._clause, self.lanes = clause, Lanes(groups)
         self.frames = Frames(self.lanes, clause.types, clause.order, clause.analytics, revised)
         self._functions = [_function(self.lanes, each, self.frames) for each in clause.analytics]
-        self._reasons: list[str] = []
+        self._reasons = _Reasons()
         self.state = (self.lanes, *(part for each in self._functions for part in each.state))
         self.needs_all_rows = any(each.needs_all_rows for each in self._functions)
 

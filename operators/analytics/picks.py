@@ -19,6 +19,8 @@ BY_VALUE = ("extreme", "arg", "first", "any_value")
 class Nth(Function):
     """The nth or the last row that counts, in a frame with a start."""
 
+    kept = ("_values", "_defaults", "_tally")
+
     def __init__(self, lanes: Lanes, analytic: Analytic) -> None:
         super().__init__(lanes, analytic)
         call = analytic.call
@@ -50,6 +52,8 @@ class Nth(Function):
 
 class Leader(Function):
     """In a frame with no start. Each row holds the arguments of the row that leads so far."""
+
+    kept = ("_leaders", "_tally")
 
     def __init__(self, lanes: Lanes, analytic: Analytic) -> None:
         super().__init__(lanes, analytic)

@@ -43,9 +43,9 @@ class SlotColumn:
         return self.values if self._used is None else self.values[: self._used[0]]
 
     def restore(self, saved: Saved) -> None:
-        capacity = len(self.values)
-        if self.widens and np.ndim(saved) == 2 and np.shape(saved)[1] > self.values.shape[1]:
-            self.values = np.zeros((0, np.shape(saved)[1]), self.values.dtype)
+        capacity, *cells = self.values.shape
+        if self.widens and isinstance(saved, np.ndarray) and list(saved.shape[1:]) > cells:
+            self.values = np.zeros((0, saved.shape[1]), self.values.dtype)
         self.values = rows_like(saved, self.values)
         if self._used is not None:
             expect(len(saved) == self._used[0], f"an array of {self._used[0]} rows")

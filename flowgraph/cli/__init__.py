@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from flowgraph.cli.arguments import parser
 from flowgraph.cli.ending import Interruption, Status, exit_if_threads_linger
-from flowgraph.cli.text import inert
 from flowgraph.core.errors import FlowgraphError, PlanError
+from flowgraph.core.text import inert
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from flowgraph.cli.ending import Status
-from flowgraph.cli.text import inert
 from flowgraph.connectors import connector_for, schemes
 from flowgraph.connectors.options import FLOW_OPTIONS
+from flowgraph.core.text import inert
 
 
 def main(args: Namespace) -> Status:
@@ -16,7 +16,7 @@ def main(args: Namespace) -> Status:
     for scheme in [chosen] if chosen else schemes():
         print(*map(inert, _described(scheme)), "", sep="\n")
     print(f"Every source also takes: {', '.join(FLOW_OPTIONS)}, batch_size.")
-    print("Every sink also takes: mode.")
+    print("Every sink also takes: mode, delivery.")
     return Status.CLEAN
 
 
@@ -28,9 +28,10 @@ def _described(scheme: str) -> Iterator[str]:
         return
     yield scheme
     yield from (f"  {line}" for line in (connector.summary, connector.missing) if line)
+    delivery = "exactly once with a checkpoint" if connector.exactly_once else "at least once"
     for role, make, options in (
         ("source", connector.source, connector.source_options),
-        ("sink", connector.sink, connector.sink_options),
+        (f"sink, {delivery}", connector.sink, connector.sink_options),
     ):
         if make:
             yield f"  as a {role}{':' * bool(options)}"

@@ -5,7 +5,7 @@ from argparse import Namespace
 from flowgraph.api import Flow
 from flowgraph.cli.ending import Status
 from flowgraph.cli.script import define
-from flowgraph.cli.text import inert
+from flowgraph.core.text import inert
 
 
 def main(args: Namespace) -> Status:

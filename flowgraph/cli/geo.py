@@ -13,10 +13,10 @@ import shapely
 from flowgraph.cli.ending import Status
 from flowgraph.cli.geo_files import LeftOut, is_typed, read_geometries, write
 from flowgraph.cli.geo_tracks import are_pings, count_flows, read_routes
-from flowgraph.cli.text import counted
 from flowgraph.connectors.overwriting import refuse_overwriting
 from flowgraph.connectors.urls import parse_url
 from flowgraph.core.errors import PlanError, SchemaError
+from flowgraph.core.text import counted
 from flowgraph.spatial.curves import asked, asked_in_turn
 from flowgraph.spatial.geoset import GeoSet
 

@@ -15,12 +15,12 @@ import pyarrow as pa
 import shapely
 
 from flowgraph.cli.outputs import STANDARD_STREAM
-from flowgraph.cli.text import inert
 from flowgraph.connectors.formats import EXTENSIONS
 from flowgraph.connectors.registry import open_sink
 from flowgraph.connectors.urls import parse_url, scheme_of
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError, SchemaError
+from flowgraph.core.text import inert
 from flowgraph.spatial.coordinates import to_lon_lat
 from flowgraph.spatial.curves import asked
 from flowgraph.spatial.geoset import GeoSet

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from flowgraph.api import Flow, View
 from flowgraph.cli.tables import shown_rows
-from flowgraph.cli.text import counted, inert
+from flowgraph.core.text import counted, inert
 
 _SAMPLE = 10_000
 _KINDS_SHOWN = 5

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from flowgraph.api import View
-from flowgraph.cli.text import counted, inert, spell
+from flowgraph.core.text import counted, inert, spell
 from flowgraph.core.types import is_number
 
 _WIDEST_CELL = 40

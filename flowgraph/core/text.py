@@ -1,4 +1,4 @@
-"""Values as text for a terminal."""
+"""Values as text for people."""
 
 import re
 from datetime import datetime

@@ -91,7 +91,7 @@ class Join(Operator):
     def on_step(self, watermarks: Sequence[int]) -> Output:
         table = self._match.table
         for side, watermark in zip(self._sides, watermarks, strict=True):
-            side.ended = watermark == END
+            side.ended |= watermark == END
         if table is not None and (self._sides[table].ended or not self._table_ends):
             for rows, _ in self._waiting.release(END):
                 for piece in rows.pieces():

@@ -98,7 +98,8 @@ def failed_rows(views: Sequence[str], names: Sequence[str], failures: Sequence[F
         found: list[str] = []
         for each, rows in zip(failures, added, strict=True):
             types = (column.type for column in rows.columns())
-            writer = RowWriter(pa.schema(zip(each.names or names, types, strict=True)))
+            own = names if each.names is None else each.names
+            writer = RowWriter(pa.schema(zip(own, types, strict=True)))
             found += map(_text, writer.dicts(rows) if rows.width else [{}] * rows.size)
         return pa.array(found * len(views), TEXT)
 

@@ -12,6 +12,7 @@ from flowgraph.core.kernel import Ints, OutBytes, OutInts, inline, kernel
 PIECE = 64
 MAX_LAYERS = 16
 _WORDS = PIECE // 8
+_ENTRY = PIECE + 4  # A piece in a layer of changes, with its number.
 _UNSAVED = 255
 _OutNumbers = Annotated[NDArray[np.uint32], nb.uint32[::1]]
 
@@ -33,7 +34,8 @@ def merge_from(sizes: Sequence[int]) -> int:
 class Layers:
     """One array as it is stored: all its pieces, then layers of those that changed since.
 
-    Invariant: the layers, laid over each other in order, give the array of the last `capture`.
+    Invariant: the layers, laid over each other in order, give the array of the last `capture`,
+    and take at most twice its size.
     State: 9 bytes for each piece. The bytes after the last whole piece are not its concern.
     """
 
@@ -48,26 +50,22 @@ class Layers:
         words = _words(data)
         count = len(words) // _WORDS
         self._resize(count)
-        depth = len(self.blobs)
-        if sum(self._sizes) > 2 * len(data):
-            depth = 0
-        elif depth == MAX_LAYERS:
-            depth = merge_from(self._sizes)
+        depth = merge_from(self._sizes) if len(self.blobs) == MAX_LAYERS else len(self.blobs)
         out, numbers = np.empty_like(words), np.empty(count, np.uint32)
         found = _scan(words, self._digests, self._holders, depth, out, numbers)
-        if found == count and depth:
-            depth = 0
+        size = found * _ENTRY
+        if 4 * found > 3 * count or sum(self._sizes[:depth]) + size > 2 * len(data):
+            if found < count:
+                out[:] = words
             self._holders[:] = 0
+            self.blobs, self._sizes = [blob], [out.nbytes]
+            return [out]
         del self.blobs[depth:], self._sizes[depth:]
         if not found:
             return []
-        layer: list[NDArray[Any]] = [out, numbers] if depth else [out]
-        if depth:  # Until the layer is written, it should hold only the memory that it needs.
-            out.resize(found * _WORDS, refcheck=False)
-            numbers.resize(found, refcheck=False)
         self.blobs.append(blob)
-        self._sizes.append(sum(each.nbytes for each in layer))
-        return layer
+        self._sizes.append(size)
+        return [out[: found * _WORDS], numbers[:found]]
 
     def restore(self, data: Raw, layers: dict[int, Raw]) -> None:
         """Fill `data` from the stored layers, and carry on from them."""
@@ -80,7 +78,7 @@ class Layers:
         data[:shared] = base[:shared]
         self._holders[:] = 0
         for depth, layer in enumerate(changes, 1):
-            split = len(layer) // (PIECE + 4) * PIECE
+            split = len(layer) // _ENTRY * PIECE
             numbers = layer[split:].view(np.uint32)
             numbers = numbers[: numbers.searchsorted(len(pieces))]  # The array may have shrunk.
             pieces[numbers] = layer[: len(numbers) * PIECE].view(np.int64).reshape(-1, _WORDS)

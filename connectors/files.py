@@ -1,18 +1,22 @@
 """The `file` transport: paths, globs, folders, compression, and standard input and output."""
 
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flowgraph.connectors.file_places import FilePlaces, PipePlaces
 from flowgraph.connectors.file_sink import FileSink
 from flowgraph.connectors.follow import Follower, listing
-from flowgraph.connectors.formats import FORMATS, Part, load
+from flowgraph.connectors.formats import FORMATS, START, Mark, Part, load
+from flowgraph.connectors.formats.lines import encoding_option
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.paths import (
     File,
+    Pipe,
     common_format,
     compression_of,
     explained,
@@ -20,17 +24,23 @@ from flowgraph.connectors.paths import (
     format_of,
     matching,
     path_of,
+    root_of,
 )
 from flowgraph.connectors.registry import Connector
+from flowgraph.connectors.resuming import refusal
 from flowgraph.connectors.tail import Tail
-from flowgraph.core.connector import Chunk, Source, Terms
+from flowgraph.core.connector import Chunk, Position, Source, Terms, empty_chunk
 from flowgraph.core.errors import ConnectorError, PlanError
+from flowgraph.core.threads import in_thread
+from flowgraph.core.time import BEGINNING
 
 _log = logging.getLogger("flowgraph")
 
 
 class FileSource(Source):
     """Files of one format, read one after another in the order of their names."""
+
+    seekable = True
 
     def __init__(self, location: str, spec: Any, options: Options) -> None:
         format_ = options.choice("format", FORMATS)
@@ -40,32 +50,75 @@ class FileSource(Source):
             self._decoder = load(name).decoder(spec, options)
             options.check()
             self.schema = self._decoder.inspect(self._parts)
-        self.notes = self._decoder.notes
+        self.notes, self._location = self._decoder.notes, location
+        self._encoding = encoding_option(options)
+        self._places: FilePlaces | PipePlaces | None = None
+        self._start, self._is_second = (0, START), False
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        if position := positions.get(""):
+            self._places = self._survey()
+            self._start = self._places.find(position), Mark(*position["mark"])
+        elif positions:
+            raise refusal(f"{self._location} was a live source before", "Declare it as it was")
+
+    def again(self) -> Source | None:
+        if isinstance(self._parts[0], Pipe):
+            return None
+        second = copy(self)
+        second._places, second._start, second._is_second = None, (0, START), True
+        for part in self._parts:
+            second._require_unchanged(part)
+        return second
 
     async def open(self, terms: Terms) -> None:
         self._decoder.open(terms)
+        if terms.checkpointed and not self._places:
+            self._places = await in_thread(self._survey)
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        total, done = sum(part.size for part in self._parts), 0
-        for part in self._parts:
+        (first, mark), places, nothing = self._start, self._places, empty_chunk(self.schema)
+        total, done = (sum(part.size for part in self._parts[:stop]) for stop in (None, first))
+        if places:
+            yield replace(nothing, positions=[places.at(first, mark)])
+        for number, part in enumerate(self._parts[first:], first):
+            self._require_unchanged(part)
             with explained(ConnectorError, part.name, "read"):
-                async with aclosing(self._decoder.read(part, time)) as chunks:
+                async with aclosing(self._decoder.read(part, time, mark)) as chunks:
                     async for chunk in chunks:
-                        share = (
-                            (done + part.size * (chunk.progress or 0)) / total if total else None
-                        )
-                        yield replace(chunk, progress=share)
-            done += part.size
+                        self._require_unchanged(part)
+                        read, positions = chunk.progress or 0, []
+                        if places:
+                            places.fixed |= chunk.floor > BEGINNING
+                            positions = [places.at(number, chunk.positions[-1], at_end=read >= 1)]
+                        share = (done + part.size * read) / total if total else None
+                        yield replace(chunk, progress=share, positions=positions)
+            done, mark = done + part.size, START
+            if places:
+                yield replace(nothing, positions=[places.at(number + 1, START)])
+
+    def _survey(self) -> FilePlaces | PipePlaces:
+        if isinstance(pipe := self._parts[0], Pipe):
+            return PipePlaces(pipe, self._encoding)
+        with explained(ConnectorError, self._location, "read"):
+            return FilePlaces(root_of(path_of(self._location)), self._parts)
+
+    def _require_unchanged(self, part: Part) -> None:
+        if self._is_second and isinstance(part, File):
+            with explained(ConnectorError, part.name, "read again"):
+                if part.has_changed:
+                    raise OSError("it has changed since the flow read it. Add it as a new source.")
 
 
 class FollowedSource(Source):
     """Files of one format, read as they grow and as they appear."""
 
-    finite = False
+    finite, seekable = False, True
 
     def __init__(self, location: str, spec: Any, options: Options) -> None:
         self._path, self._format = path_of(location), options.choice("format", FORMATS)
         self._skipped: set[Path] = set()
+        self._skips_lost = options.choice("lost", ("fail", "skip")) == "skip"
         with explained(PlanError, location, "read"):
             # A glob or a folder may be empty as yet.
             may_fill = self._path.is_dir() or (_is_glob(location) and self._path.parent.is_dir())
@@ -83,14 +136,24 @@ class FollowedSource(Source):
             tails = [Tail(*each) for each in listing(self._files()).values()]
             self.schema = self._decoder.inspect(tails)
         self.notes = self._decoder.notes
+        self._follower = Follower(root_of(self._path), self._files, self._decoder, self.schema)
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        if "" in positions:
+            raise refusal(f"{self._path} was not followed before", "Declare it as it was")
+        for path in self._follower.seek(positions):
+            problem = f"{path} was replaced, shortened or removed, perhaps with rows not yet read"
+            if not self._skips_lost:
+                raise refusal(problem, "Put it back, or add lost=skip to read what is there now")
+            _log.warning("%s. The flow goes on without it.", problem)
 
     async def open(self, terms: Terms) -> None:
         self._decoder.open(terms)
+        self._follower.gives_positions = terms.checkpointed
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         with explained(ConnectorError, str(self._path), "read"):
-            follower = Follower(self._files, self._decoder, self.schema)
-            async with aclosing(follower.read(time)) as chunks:
+            async with aclosing(self._follower.read(time)) as chunks:
                 async for chunk in chunks:
                     yield chunk
 
@@ -122,6 +185,7 @@ connector = Connector(
     source_options={
         "format": _FORMAT,
         "follow": "true, to go on reading as files grow and appear",
+        "lost": "skip, to follow on from a checkpoint though a file has gone",
         "timezone": "the zone of times that have none (UTC)",
         "encoding": "of CSV or JSON (UTF-8)",
         "date_order": "dmy or mdy, for dates such as 03/04/2024",
@@ -131,6 +195,7 @@ connector = Connector(
         "header": "false, if a CSV file has none",
         "skip": "the number of lines above a CSV header",
     },
+    exactly_once=True,
     sink_options={
         "format": _FORMAT.replace(" debezium,", ""),
         "delimiter": "of CSV: one character, or tab",

@@ -2,19 +2,20 @@
 
 import logging
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import anyio
 import pyarrow as pa
 
-from flowgraph.connectors.formats import Decoder
+from flowgraph.connectors.formats import START, Decoder, Mark
+from flowgraph.connectors.paths import name_within
 from flowgraph.connectors.tail import CAUGHT_UP, Identity, Tail, identity_of
-from flowgraph.core.batch import Batch
-from flowgraph.core.connector import Chunk
+from flowgraph.core.connector import Chunk, Position, empty_chunk
 from flowgraph.core.errors import PlanError
 from flowgraph.core.threads import in_thread
 
@@ -42,6 +43,7 @@ def listing(paths: Iterable[Path]) -> Listing:
 @dataclass(eq=False)
 class _Followed:
     tail: Tail
+    partition: str
     modified: int
     size: int
     """As last seen. -1 has it looked at again."""
@@ -51,36 +53,67 @@ class _Followed:
     """Whether it may hold something that has not been yielded."""
     warned: bool = False
     chunks: AsyncGenerator[Chunk, None] | None = None
+    mark: Mark = START
+    """The place after the last chunk that was yielded."""
 
 
 class Follower:
     """Each name is a partition. Files are told apart by inode, so a renamed one is read once."""
 
     def __init__(
-        self, find: Callable[[], Iterable[Path]], decoder: Decoder, schema: pa.Schema
+        self, root: Path, find: Callable[[], Iterable[Path]], decoder: Decoder, schema: pa.Schema
     ) -> None:
-        self._find, self._decoder = find, decoder
-        self._nothing = Chunk(Batch.empty(schema.types), lambda _: ("", None))
+        self._root, self._find, self._decoder = root, find, decoder
+        self.gives_positions = False
+        self._sought: list[str] = []
+        self._nothing = empty_chunk(schema)
         self._files: list[_Followed] = []
         self._copies: dict[Identity, float] = {}
         """When each new file was first seen that may be a copy."""
 
+    def seek(self, positions: Mapping[str, Position]) -> list[Path]:
+        """Find each file again by its content, since it may have been rotated meanwhile. Returns
+        the paths of those that are lost.
+        """
+        notes = [(name, note) for name, position in positions.items() for note in position]
+        paths = [self._root / note["path"] for _, note in notes]
+        listed, found, taken = list(self._find()), dict[int, Tail](), set[Identity]()
+        for candidates in (lambda path: [path], lambda path: [*listed, *_named_after(path)]):
+            for place in (place for place in range(len(notes)) if place not in found):
+                for identity, (path, stat) in listing(candidates(paths[place])).items():
+                    tail = Tail(path, stat)
+                    if identity not in taken and tail.take_up(notes[place][1]["stamp"]):
+                        found[place] = tail
+                        taken.add(identity)
+                        break
+        lost, self._files, self._sought = [], [], list(positions)
+        for place, (name, note) in enumerate(notes):
+            if place in found:
+                self._files.append(_Followed(found[place], name, 0, -1, mark=Mark(*note["mark"])))
+            elif note["due"] or listing([paths[place]]).keys() - taken:
+                lost.append(paths[place])
+        return lost
+
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         try:
+            for each in self._files:
+                await in_thread(self._make_room_for, each.tail)
+            for name in set(self._sought) - {each.partition for each in self._files}:
+                yield self._placed(self._nothing, name)  # Its files are gone.
             while True:
                 started = monotonic()
                 due = await in_thread(self._look)
                 pause = min(max(POLL_SECONDS, 10 * (monotonic() - started)), 1)  # In large folders.
                 for each in (each for each in due if each.chunks is None):
-                    yield replace(self._nothing, partition=each.tail.name, backlog=True)
+                    yield replace(self._nothing, partition=each.partition, backlog=True)
                 unfinished = set[str]()
                 for each in due:
-                    if each.tail.name not in unfinished:  # What it has replaced comes first.
+                    if each.partition not in unfinished:  # What it has replaced comes first.
                         async with aclosing(self._turn(each, time)) as chunks:
                             async for chunk in chunks:
                                 yield chunk
                     if each.due:
-                        unfinished.add(each.tail.name)
+                        unfinished.add(each.partition)
                 if not unfinished:
                     await anyio.sleep(pause)
         finally:
@@ -95,14 +128,17 @@ class Follower:
         if not tail.is_open:
             await in_thread(self._make_room_for, tail)
         if file.chunks is None and await in_thread(self._adopt, file):
-            file.chunks = self._decoder.read(tail, time)
+            file.chunks = self._decoder.read(tail, time, file.mark)
         for number in range(_CHUNKS_A_TURN):
             if file.chunks is None or (chunk := await anext(file.chunks, None)) is None:
                 break
             # The first may have been made ahead, before the file changed.
             if chunk.progress == CAUGHT_UP and number and not tail.ending:
                 break
-            yield replace(chunk, partition=tail.name, progress=None, backlog=True)
+            if self.gives_positions:  # For a restart from within the chunk, which needs this file.
+                yield self._placed(replace(self._nothing, backlog=True), file.partition, file)
+            file.mark = chunk.positions[-1]
+            yield self._placed(replace(chunk, progress=None, backlog=True), file.partition)
         else:
             return
         file.due = False
@@ -111,7 +147,22 @@ class Follower:
         if tail.ending:
             tail.release()
             self._files.remove(file)
-        yield replace(self._nothing, partition=tail.name)
+        yield self._placed(self._nothing, file.partition)
+
+    def _placed(self, chunk: Chunk, partition: str, first: _Followed | None = None) -> Chunk:
+        """A position tells of each file that has had the partition's name, in the order to read."""
+        if not self.gives_positions:
+            return replace(chunk, partition=partition, positions=())
+        own = [each for each in self._files if each.partition == partition]
+        notes: list[dict[str, Any]] = [
+            {"path": self._name(f.tail.path), "stamp": stamp, "mark": [*f.mark], "due": f.due}
+            for f in sorted(own, key=lambda each: each is not first)
+            if (stamp := f.tail.stamp)[0]
+        ]
+        return replace(chunk, partition=partition, positions=[notes])
+
+    def _name(self, path: Path) -> str:
+        return name_within(self._root, path)
 
     def _adopt(self, file: _Followed) -> bool:
         try:
@@ -139,11 +190,10 @@ class Follower:
         for identity, (path, stat) in listed.items():
             if identity in known or not stat.st_size:
                 continue
-            is_copy = any(_is_named_after(path, f.tail) and f.tail.is_in(path) for f in going)
+            is_copy = any(_is_named_after(path, f.tail.name) and f.tail.is_in(path) for f in going)
             if not is_copy or now - self._copies.setdefault(identity, now) > NEW_SECONDS:
-                self._files.append(
-                    _Followed(tail := Tail(path, stat), stat.st_mtime_ns, stat.st_size)
-                )
+                tail, name = Tail(path, stat), self._name(path)
+                self._files.append(_Followed(tail, name, stat.st_mtime_ns, stat.st_size))
                 if len(self._files) <= MOST_OPEN:
                     tail.hold()
         return [each for each in self._files if each.due]
@@ -154,11 +204,12 @@ class Follower:
             return
         tail.path, stat = listed.get(tail.identity) or (tail.path, tail.stat())
         if stat and (stat.st_size, stat.st_mtime_ns) != (file.size, file.modified):
-            if file.chunks and not tail.is_open:
+            if (file.chunks or file.mark != START) and not tail.is_open:
                 self._make_room_for(tail)
             if not tail.is_intact():  # Truncated. What was not read yet may be in a copy.
-                named = (each for each in tail.path.parent.iterdir() if _is_named_after(each, tail))
-                self._go_on_in(file, listing(named))
+                self._go_on_in(
+                    file, listing(_named_after(tail.path.with_name(Path(tail.name).name)))
+                )
                 return
             file.size, file.modified = stat.st_size, stat.st_mtime_ns
             file.heard, file.due = now, True
@@ -183,5 +234,10 @@ class Follower:
         tail.ending = True
 
 
-def _is_named_after(path: Path, tail: Tail) -> bool:
-    return path.name.startswith(Path(tail.name).name.partition(".")[0])
+def _named_after(path: Path) -> list[Path]:
+    """Those beside it that a rotation may have made of it."""
+    return [each for each in path.parent.glob("*") if _is_named_after(each, path.name)]
+
+
+def _is_named_after(path: Path, name: str) -> bool:
+    return path.name.startswith(Path(name).name.partition(".")[0])

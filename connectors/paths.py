@@ -4,37 +4,70 @@ import glob
 import os
 import select
 import sys
+import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from flowgraph.connectors.formats import EXTENSIONS, FORMATS, Part
+from flowgraph.connectors.formats import EXTENSIONS, FORMATS, Block, Part, after
 from flowgraph.core.errors import FlowgraphError, PlanError, suggest
+from flowgraph.core.threads import until_stopped
 
 _COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _SAME: dict[str | None, str] = {"json": "jsonl", "debezium": "jsonl"}
 """Formats that have the extensions of another."""
 _PIPE_SAMPLE = 4 << 20
 _QUIET = 0.2
+_SAMPLES, _SAMPLE_BYTES = 32, 32 << 10
+
+
+class Stamp(NamedTuple):
+    """Tells content apart, wherever it is kept."""
+
+    size: int
+    checksum: int
 
 
 class File(Part):
     def __init__(self, path: Path) -> None:
-        self.name, self.size, self._path = str(path), path.stat().st_size, path
+        self.name, self._path, stat = str(path), path, path.stat()
+        self.size, self._modified = stat.st_size, stat.st_mtime_ns
         self.is_empty = not self.size
+
+    @property
+    def has_changed(self) -> bool:
+        stat = self._path.stat()
+        return (stat.st_size, stat.st_mtime_ns) != (self.size, self._modified)
 
     def open(self) -> pa.NativeFile:
         return pa.OSFile(os.fsencode(self._path))
 
-    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
+    def blocks(self, size: int, start: int = 0, *, sample: bool = False) -> Iterator[Block]:
         compression = compression_of(self._path)
         with self.open() as raw:
-            stream = pa.CompressedInputStream(raw, compression) if compression else raw
-            while data := stream.read(size):
-                yield data, min(1, raw.tell() / max(self.size, 1))
+            if compression:
+                stream = pa.CompressedInputStream(raw, compression)
+            else:
+                stream, start = raw, start - raw.seek(start)
+            read = iter(lambda: stream.read(size), b"")
+            yield from after(
+                ((data, min(1, raw.tell() / max(self.size, 1))) for data in read), start
+            )
+
+    def stamp(self, size: int) -> Stamp:
+        """Of its first `size` bytes: all of a small file, else its ends and samples between."""
+        step, checksum = max(_SAMPLE_BYTES, size // _SAMPLES), 0
+        with self.open() as raw:
+            for start in (*range(0, size, step), max(0, size - _SAMPLE_BYTES)):
+                data = raw.read_at(min(_SAMPLE_BYTES, size - start), start)
+                checksum = zlib.crc32(data, checksum)
+        return Stamp(size, checksum)
 
 
 class Pipe(Part):
@@ -42,17 +75,44 @@ class Pipe(Part):
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name, self._descriptor, self._head, self._ended = name, descriptor, bytearray(), False
+        self.seen: Stamp | None = None
+        """Once it is set, it is kept current: all that has been read."""
+        self._rest, self._offset = self._all(), 0
 
-    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
+    def blocks(self, size: int, start: int = 0, *, sample: bool = False) -> Iterator[Block]:
         if sample:
             if not self._head:
                 self._take_sample()
             whole = len(self._head) if self._ended else self._head.rfind(b"\n") + 1
             yield bytes(self._head[: whole or None]), None
             return
-        yield bytes(self._head), None
-        while not self._ended:
-            yield self._waiting(size), None
+        self._size = size
+        yield from after(((data, None) for data in self._rest), start - self._offset)
+
+    def catch_up(self, to: Stamp, keep_from: int) -> Stamp:
+        """Read as far as an earlier run did, and return the stamp of what came. The bytes from
+        `keep_from` on are left for `blocks`.
+        """
+        self.seen, self._size, kept = Stamp(0, 0), _PIPE_SAMPLE, deque[bytes]()
+        found, coming = self.seen, until_stopped(self._rest)
+        while found.size < to.size and (data := next(coming, None)) is not None:
+            part = data[: to.size - found.size]
+            found = Stamp(found.size + len(part), zlib.crc32(part, found.checksum))
+            kept += [data] if data else []
+            while kept and self._offset + len(kept[0]) <= keep_from:
+                self._offset += len(kept.popleft())
+        self._rest = chain(kept, self._rest)
+        return found
+
+    def _all(self) -> Iterator[bytes]:
+        data = bytes(self._head)
+        while True:
+            if seen := self.seen:
+                self.seen = Stamp(seen.size + len(data), zlib.crc32(data, seen.checksum))
+            yield data
+            if self._ended:
+                return
+            data = self._waiting(self._size)
 
     def _take_sample(self) -> None:
         for _ in range(5):  # A steady trickle must not keep the flow from starting.
@@ -112,6 +172,15 @@ def matching(path: Path, format_: str | None) -> list[Path]:
     return sorted(
         {file for each in named for file in (_within(each, format_) if each.is_dir() else [each])}
     )
+
+
+def root_of(path: Path) -> Path:
+    """The folder within which a source's files have names that stay when it is moved."""
+    return next(each for each in (path, *path.parents) if each.is_dir())
+
+
+def name_within(root: Path, path: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix().encode(errors="replace").decode()
 
 
 def compression_of(path: Path) -> str | None:

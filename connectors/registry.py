@@ -1,10 +1,8 @@
 """Finds the connector for a URL or an object, and applies the options that all of them share."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Any
@@ -12,12 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from flowgraph.connectors.options import FLOW_OPTIONS, Options, needs_extra
+from flowgraph.connectors.small_chunks import in_chunks_of
 from flowgraph.connectors.urls import redact, scheme_of
 from flowgraph.core import arrays
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Position, Sink, Source, Terms
+from flowgraph.core.connector import Sink, Source
 from flowgraph.core.errors import PlanError, suggest
-from flowgraph.core.time import BEGINNING
 from flowgraph.core.types import INTEGER
 
 GROUP = "flowgraph.connectors"
@@ -40,6 +38,8 @@ class Connector:
     """A module that it imports only once it is used, so that it can be listed without."""
     extra: str | None = None
     """The extra of flowgraph that installs that module."""
+    exactly_once: bool = False
+    """Whether its sinks have transactions."""
 
     @property
     def missing(self) -> str | None:
@@ -92,13 +92,16 @@ def open_source(
 
         source = object_source(origin, schema, given)
     given.check()
-    return source if batch_size == BATCH_ROWS else _SmallChunks(source, batch_size)
+    # An earlier run may have had a batch_size, and so a position within a chunk.
+    is_whole = batch_size == BATCH_ROWS and not source.seekable
+    return source if is_whole else in_chunks_of(batch_size, source)
 
 
 def open_sink(target: Any, options: Mapping[str, object] | None = None) -> Sink:
     """A sink for a location or an async function."""
     given = Options(_describe(target), options or {})
     mode = given.choice("mode", ("table", "changes"))
+    delivery = given.choice("delivery", ("exactly_once", "at_least_once"))
     if isinstance(target, str | os.PathLike):
         location = os.fspath(target)
         if not (make := _find(location).sink):
@@ -109,6 +112,12 @@ def open_sink(target: Any, options: Mapping[str, object] | None = None) -> Sink:
 
         sink = object_sink(target, given)
     given.check()
+    if delivery == "exactly_once" and sink.transactions is None:
+        raise given.error(
+            "this sink delivers at least once, and cannot take back or recognise what it has sent. "
+            "Leave out delivery=exactly_once, or write to a file, a database or Kafka."
+        )
+    sink.delivery = delivery
     return _ChangeLog(sink) if mode == "changes" else sink
 
 
@@ -129,67 +138,6 @@ def _find(location: str) -> Connector:
     return connector
 
 
-class _SmallChunks(Source):
-    def __init__(self, whole: Source, rows: int) -> None:
-        self.schema, self.finite, self.notes = whole.schema, whole.finite, whole.notes
-        self.link, self.seekable = whole.link, whole.seekable
-        self.resumes, self.loads_first = whole.resumes, whole.loads_first
-        self._whole, self._rows = whole, rows
-
-    def seek(self, positions: Mapping[str, Position]) -> None:
-        self._whole.seek(positions)
-
-    async def open(self, terms: Terms) -> None:
-        await self._whole.open(terms)
-
-    async def acknowledge(
-        self, partition: str, position: Position, receipts: Sequence[Any]
-    ) -> None:
-        await self._whole.acknowledge(partition, position, receipts)
-
-    async def close(self) -> None:
-        await self._whole.close()
-
-    def stop(self) -> None:
-        self._whole.stop()
-
-    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(self._whole.read(time)) as chunks:
-            floor = BEGINNING
-            async for chunk in chunks:
-                batch = chunk.batch.compact()
-                for start in range(0, max(batch.size, 1), self._rows):
-                    if start + self._rows >= batch.size:
-                        floor = chunk.floor  # It holds only once the whole chunk is out.
-                    yield replace(
-                        _with_positions(chunk, start, start + self._rows),
-                        batch=batch.slice(start, start + self._rows),
-                        locate=partial(_locate_from, chunk, start),
-                        rejected=() if start else chunk.rejected,
-                        floor=floor,
-                    )
-
-
-def _with_positions(chunk: Chunk, start: int, stop: int) -> Chunk:
-    """With only the positions that are done once the rows from `start` to `stop` are."""
-    places, is_last = chunk.places, stop >= chunk.batch.size
-    if places is None:
-        return chunk if is_last else replace(chunk, positions=(), receipts=())
-    first = int(places[start]) if start else 0
-    own = slice(first, None if is_last else int(places[stop]))
-    return replace(
-        chunk,
-        positions=chunk.positions[own],
-        receipts=chunk.receipts[own],
-        places=places[start:stop] - first,
-        backlog=chunk.backlog or not is_last,
-    )
-
-
-def _locate_from(chunk: Chunk, start: int, row: int) -> tuple[str, Any]:
-    return chunk.locate(start + row)
-
-
 class _ChangeLog(Sink):
     """Writes additions and retractions alike as rows, told apart by `_diff`."""
 
@@ -197,7 +145,7 @@ class _ChangeLog(Sink):
 
     def __init__(self, rows: Sink) -> None:
         self._rows, self.delivers_on_flush = rows, rows.delivers_on_flush
-        self.link, self.transactions = rows.link, rows.transactions
+        self.link, self.transactions, self.delivery = rows.link, rows.transactions, rows.delivery
 
     def expect(self, *, grows: bool, resumes: bool) -> None:
         self._rows.expect(grows=True, resumes=resumes)

@@ -133,6 +133,13 @@ class ArrowSource(Source):
         return END - 1 if least is None else min(max(least, BEGINNING), END - 1)
 
 
+def from_row(batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.RecordBatch]:
+    for data in batches:
+        if start < data.num_rows:
+            yield data.slice(start) if start else data
+        start = max(0, start - data.num_rows)
+
+
 def batches_of(data: pa.Table | pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Large batches are cut without a copy, and small ones are joined."""
     for piece in _pieces(pa.table(data)):

@@ -2,12 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from flowgraph.connectors.formats import Part
+from flowgraph.connectors.formats import Block, Part
 from flowgraph.connectors.formats.lines import LONGEST_ROW
 
 CAUGHT_UP = 1.0
@@ -34,6 +35,8 @@ class Tail(Part):
         """Whether its blocks end once it has caught up."""
         self._file: BinaryIO | None = None
         self._offset, self._first, self._last = 0, b"", b""
+        self._cursor = 0
+        """Where reading goes on. Only after a restart is that before `_offset`."""
         self._lock = threading.RLock()  # A decoder reads ahead in a thread of its own.
 
     @property
@@ -44,10 +47,28 @@ class Tail(Part):
     def ends_mid_line(self) -> bool:
         return self._last.rstrip(b"\0")[-1:] not in b"\r\n"
 
-    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
+    @property
+    def stamp(self) -> list[int]:
+        """How much has been read, and the checksum of both ends of that."""
+        with self._lock:
+            return [self._offset, zlib.crc32(self._first + self._last)]
+
+    def take_up(self, stamp: Sequence[int]) -> bool:
+        """If the file starts with the content that has this stamp, that counts as read."""
+        offset, checksum = stamp
+        size = min(offset, _MARK)
+        with suppress(OSError), self.path.open("rb") as file:
+            first, last = _read(file, 0, size), _read(file, offset - size, size)
+            if len(last) == size and zlib.crc32(first + last) == checksum:
+                self._offset, self._first, self._last = offset, first, last
+                return True
+        return False
+
+    def blocks(self, size: int, start: int = 0, *, sample: bool = False) -> Iterator[Block]:
         if sample:
             yield from ((data, None) for data in self._whole_lines(size))
             return
+        self._cursor = min(start, self._offset)  # An ended file is given a last newline.
         while True:
             ending, data = self.ending, self._next(size)
             if ending and not data:
@@ -97,12 +118,13 @@ class Tail(Part):
         with self._lock:
             if self._file is None:
                 return b""
-            data = _read(self._file, self._offset, size)
+            data = _read(self._file, self._cursor, size)
             if not self._matches(self._file):  # After reading, as it may just have been cut.
                 return b""
-            self._offset += len(data)
-            self._first += data[: _MARK - len(self._first)]
-            self._last = (self._last + data[-_MARK:])[-_MARK:]
+            new = data[max(0, self._offset - self._cursor) :]
+            self._cursor, self._offset = self._cursor + len(data), self._offset + len(new)
+            self._first += new[: _MARK - len(self._first)]
+            self._last = (self._last + new[-_MARK:])[-_MARK:]
             return data
 
     def _whole_lines(self, size: int) -> Iterator[bytes]:

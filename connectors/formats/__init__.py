@@ -1,16 +1,17 @@
 """Formats turn bytes into rows and back. They know nothing of where the bytes come from or go."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from types import MappingProxyType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from flowgraph.connectors.options import Options, needs_extra
 from flowgraph.core.connector import Chunk, Terms
 from flowgraph.core.errors import PlanError
+from flowgraph.core.threads import until_stopped
 
 FORMATS = {
     **{name: name for name in ("csv", "jsonl", "parquet", "arrow", "avro", "msgpack", "debezium")},
@@ -32,6 +33,29 @@ EXTENSIONS = {
     ".msgpack": "msgpack",
 }
 
+Block: TypeAlias = tuple[bytes, float | None]
+"""Bytes, and the share of the part that has been read."""
+
+
+class Mark(NamedTuple):
+    """A place between two records of a part."""
+
+    passed: int = 0
+    """The lines or rows before it."""
+    offset: int = 0
+    """The bytes before it, where the format goes by bytes: unpacked, and for text in UTF-8."""
+
+
+START = Mark()
+
+
+def after(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+    """Without the first `count` bytes, where there is no way to jump over them."""
+    for data, progress in until_stopped(blocks):
+        if len(data) > count or not data:
+            yield data[count:], progress
+        count = max(0, count - len(data))
+
 
 class Part:
     """One run of bytes that a transport offers, such as a file."""
@@ -42,8 +66,8 @@ class Part:
     grows: bool = False
     """Whether its reader must hear, by a chunk with no rows, that nothing has come yet."""
 
-    def blocks(self, size: int, *, sample: bool = False) -> Iterator[tuple[bytes, float | None]]:
-        """Its bytes from the start, each block with the share read so far. This may block.
+    def blocks(self, size: int, start: int = 0, *, sample: bool = False) -> Iterator[Block]:
+        """Its bytes from `start` on, each block with the share read so far. This may block.
 
         An empty block means that nothing has come yet. With `sample`, only what can be read again.
         """
@@ -71,8 +95,10 @@ class Decoder:
         """Learn how a part that grows is laid out. False if it is still too short to tell."""
         return True
 
-    def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
-        """The rows of one part. Parts are read in the order in which `inspect` saw them."""
+    def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
+        """The rows of one part from `mark` on. A chunk's one position is the mark after its rows
+        and its rejections.
+        """
         raise NotImplementedError
 
 
@@ -93,6 +119,12 @@ class Encoder:
 
     def close(self) -> None:
         """Write what is left. The stream stays open."""
+
+    def read_back(self, file: BinaryIO) -> pa.RecordBatchReader:
+        """What a closed file holds, with its metadata. Only for one that is not `readable_early`:
+        any other is appended to, and `open` must write all of its header, the same every time.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,13 @@ from flowgraph.connectors.formats.messages import (
 from flowgraph.connectors.formats.records import load_each
 from flowgraph.connectors.formats.typed import TypedDecoder
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.tables import arrow_chunk, batches_of, column_names, require_columns
+from flowgraph.connectors.tables import (
+    arrow_chunk,
+    batches_of,
+    column_names,
+    from_row,
+    require_columns,
+)
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk
 from flowgraph.core.errors import PlanError
@@ -53,12 +59,11 @@ class ArrowDecoder(TypedDecoder):
         with _opened(part) as (schema, _):
             return schema
 
-    def _chunks(self, part: Part, time: str | None) -> Iterator[Chunk]:
+    def _chunks(self, part: Part, time: str | None, start: int) -> Iterator[Chunk]:
         if part.is_empty:
             return
         with _opened(part) as (_, batches):
-            start = 0
-            for data in (each for whole in batches for each in batches_of(whole)):
+            for data in (each for whole in from_row(batches, start) for each in batches_of(whole)):
                 yield arrow_chunk(data, self._reader.conform(data), f"{part.name}:", start)
                 start += data.num_rows
 
@@ -70,12 +75,19 @@ class ArrowEncoder(Encoder):
 
     def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
         self._writer = self._new(stream, schema)
+        if self.readable_early:  # The writer holds the schema back until the first batch.
+            self.write(pa.RecordBatch.from_pylist([], schema))
 
     def write(self, data: pa.RecordBatch) -> None:
         self._writer.write_batch(data)
 
     def close(self) -> None:
         self._writer.close()
+
+    def read_back(self, file: BinaryIO) -> pa.RecordBatchReader:
+        reader = pa.ipc.open_file(file)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+        return pa.RecordBatchReader.from_batches(reader.schema, batches)
 
 
 class ArrowMessageDecoder(MessageDecoder):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import fastavro
@@ -34,6 +34,8 @@ from flowgraph.core.link import Link
 from flowgraph.core.parse import Spelling
 from flowgraph.core.rows import RowWriter
 
+_SYNC = bytes.fromhex("9f1c6b27e04d83a5d7520ec9b8346af1")
+"""Ends each block. It is always the same, so that a later run can append."""
 _CHUNK_ROWS = 4096
 
 
@@ -49,7 +51,7 @@ def _opened(part: Part) -> Iterator[Any]:
         try:
             schema = fastavro.reader(file := io.BufferedReader(raw)).writer_schema
             file.seek(0)
-            yield _library_for(fastavro.parse_schema(schema)).reader(file)
+            yield _library_for(fastavro.parse_schema(schema)).block_reader(file)
         except Exception as error:  # fastavro raises whatever the bytes lead it to.
             raise OSError(f"it is not a whole Avro container file ({error})") from error
 
@@ -59,16 +61,24 @@ class AvroDecoder(TypedDecoder):
         with _opened(part) as file:
             return pa.schema(arrow_type(file.writer_schema, {}))
 
-    def _chunks(self, part: Part, time: str | None) -> Iterator[Chunk]:
+    def _chunks(self, part: Part, time: str | None, start: int) -> Iterator[Chunk]:
         if part.is_empty:
             return
         with _opened(part) as file:
-            start, spelling = 1, Spelling(self._timezone)
-            while records := list(islice(file, _CHUNK_ROWS)):
+            rest, spelling = chain.from_iterable(_blocks(file, start)), Spelling(self._timezone)
+            while records := list(islice(rest, _CHUNK_ROWS)):
                 rows, bad = check_loosely(dict(enumerate(records)), self._reader, spelling)
-                locate = partial(_locate, part.name, start, records)
+                locate = partial(_locate, part.name, start + 1, records)
                 yield chunk_of(self._reader.to_batch(rows).compact(), bad, locate)
                 start += len(records)
+
+
+def _blocks(file: Any, start: int) -> Iterator[Iterator[Any]]:
+    """The records of each block from row `start` on. The blocks before it are not decoded."""
+    for block in file:
+        if start < block.num_records:
+            yield islice(block, start, None)
+        start = max(0, start - block.num_records)
 
 
 def _locate(name: str, start: int, records: list[Any], row: int) -> tuple[str, Any]:
@@ -78,7 +88,7 @@ def _locate(name: str, start: int, records: list[Any], row: int) -> tuple[str, A
 class AvroEncoder(Encoder):
     def open(self, stream: BinaryIO, schema: pa.Schema) -> None:
         self._rows = RowWriter(schema).dicts
-        self._writer = Writer(stream, avro_schema(schema), codec="deflate")
+        self._writer = Writer(stream, avro_schema(schema), codec="deflate", sync_marker=_SYNC)
 
     def write(self, data: pa.RecordBatch) -> None:
         for piece in Batch.from_arrow(data).pieces(_CHUNK_ROWS):

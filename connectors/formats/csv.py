@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
+from flowgraph.connectors.formats import START, Decoder, Encoder, Format, Mark, Part
 from flowgraph.connectors.formats.csv_layout import Hints, Layout, find_layout
 from flowgraph.connectors.formats.csv_records import RecordReader, Records
 from flowgraph.connectors.formats.lines import encoding_option, lines_of
@@ -24,7 +24,7 @@ from flowgraph.connectors.pacing import ahead
 from flowgraph.connectors.tables import column_names, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import fold
-from flowgraph.core.connector import Chunk, chunk_of
+from flowgraph.core.connector import Chunk, Rejection, chunk_of
 from flowgraph.core.errors import PlanError
 from flowgraph.core.parse import Spelling
 from flowgraph.core.pyvalues import python_values
@@ -87,9 +87,9 @@ class CsvDecoder(Decoder):
         self._settle(part, self._survey(part))
         return True
 
-    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
+    async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
         if part in self._layouts:
-            async with aclosing(ahead(self._chunks(part))) as chunks:
+            async with aclosing(ahead(self._chunks(part, mark))) as chunks:
                 async for chunk in chunks:
                     if chunk.batch.size or chunk.rejected or part.grows:
                         yield chunk
@@ -113,8 +113,10 @@ class CsvDecoder(Decoder):
         delimiter = self._layouts[part].delimiter
         self._spellings[part] = self._speller.settle(part.name, own, [self._overall], delimiter)
 
-    def _records(self, part: Part, *, sample: bool = False) -> Generator[Records, None, None]:
-        blocks = lines_of(part, BLOCK, self._encoding, sample=sample)
+    def _records(
+        self, part: Part, mark: Mark = START, *, sample: bool = False
+    ) -> Generator[Records, None, None]:
+        blocks = lines_of(part, BLOCK, self._encoding, mark, sample=sample)
         return RecordReader(self._layouts[part]).read(blocks)
 
     def _survey(self, part: Part) -> dict[str, Tally]:
@@ -157,9 +159,9 @@ class CsvDecoder(Decoder):
                 self.notes |= note_on(name, counts[name], example)
         return types
 
-    def _chunks(self, part: Part) -> Generator[Chunk, None, None]:
+    def _chunks(self, part: Part, mark: Mark) -> Generator[Chunk, None, None]:
         spelling, padded = self._spellings[part], self._layouts[part].padded
-        for records in self._records(part):
+        for records in self._records(part, mark):
             for start in range(0, max(records.text.num_rows, 1), BATCH_ROWS):
                 text = records.text.slice(start, BATCH_ROWS)
                 if padded or b"'" in records.lines.data:
@@ -168,11 +170,19 @@ class CsvDecoder(Decoder):
                 batch, bad = conform_text(self._reader, text, spelling)
                 locate = partial(_locate, records, start)
                 chunk = chunk_of(batch.compact(), bad, locate, progress=records.lines.progress)
-                if records.rejected and not start:
-                    rejected = [*records.rejected, *chunk.rejected]
-                    rejected.sort(key=lambda each: int(each.position.rpartition(":")[2]))
-                    chunk = replace(chunk, rejected=rejected)
-                yield chunk
+                end, stop = records.end, start + BATCH_ROWS
+                if stop < records.text.num_rows:
+                    end = records.lines.mark(int(records.places[stop]))
+                    own = [each for each in records.rejected if _line_of(each) <= end.passed]
+                else:
+                    own = records.rejected
+                records.rejected = records.rejected[len(own) :]
+                rejected = sorted([*own, *chunk.rejected], key=_line_of) if own else chunk.rejected
+                yield replace(chunk, rejected=rejected, positions=[end])
+
+
+def _line_of(rejection: Rejection) -> int:
+    return int(rejection.position.rpartition(":")[2])
 
 
 def conform_text(

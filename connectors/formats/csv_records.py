@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from flowgraph.connectors.formats import START, Mark
 from flowgraph.connectors.formats.csv_layout import Layout
 from flowgraph.connectors.formats.lines import LONGEST_ROW, NOT_UTF8, Lines, is_utf8
 from flowgraph.core import arrays
@@ -29,6 +30,8 @@ class Records:
     places: Any
     spans: dict[int, int] = field(default_factory=dict)
     rejected: list[Rejection] = field(default_factory=list)
+    end: Mark = START
+    """The place after all that it accounts for."""
 
     def locate(self, row: int) -> tuple[str, Any]:
         line = int(self.places[row])
@@ -68,15 +71,16 @@ class RecordReader:
         held: Lines | None = None
         for lines in blocks:
             if held and lines.count:
-                lines, held = replace(lines, data=held.data + lines.data, first=held.first), None
+                data, offset = held.data + lines.data, lines.offset - len(held.data)
+                lines, held = replace(lines, data=data, first=held.first, offset=offset), None
             if lines.first < self._layout.start:
                 lines = _after(lines, min(self._layout.start - lines.first, lines.count))
             records, used = self._split(lines, last=False)
             if used < lines.count:
                 held = replace(_after(lines, used), rejected=())
-            yield records
+            yield replace(records, end=held.mark(0) if held else lines.mark(used))
         if held:
-            yield self._split(held, last=True)[0]
+            yield replace(self._split(held, last=True)[0], end=held.mark(held.count))
 
     def alone(self, data: bytes) -> bytes:
         """Bytes that should be exactly one record, ready for `parse`, or a ValueError."""
@@ -177,7 +181,8 @@ class RecordReader:
 
 
 def _after(lines: Lines, count: int) -> Lines:
-    return replace(lines, data=lines.data[lines.starts[count] :], first=lines.first + count)
+    data, offset = lines.data[lines.starts[count] :], lines.mark(count).offset
+    return replace(lines, data=data, first=lines.first + count, offset=offset)
 
 
 def _may_have_blank_rows(text: pa.RecordBatch) -> bool:

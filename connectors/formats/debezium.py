@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from flowgraph.connectors.formats import Decoder, Format, Part, format_module
+from flowgraph.connectors.formats import Decoder, Format, Mark, Part, format_module
 from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.json_rows import object_in
 from flowgraph.connectors.formats.lines import encoding_option, lines_of
@@ -162,12 +162,13 @@ class ChangeFileDecoder(Decoder):
     def open(self, terms: Terms) -> None:
         self._changes.open(terms)
 
-    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(ahead(lines_of(part, _BLOCK, self._encoding))) as blocks:
+    async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
+        async with aclosing(ahead(lines_of(part, _BLOCK, self._encoding, mark))) as blocks:
             async for lines in blocks:
                 decoded = await self._changes.decode(lines.data.split(b"\n"))
                 chunk = decoded.chunk(lines.locate, progress=lines.progress)
-                yield replace(chunk, rejected=[*lines.rejected, *chunk.rejected])
+                rejected = [*lines.rejected, *chunk.rejected]
+                yield replace(chunk, rejected=rejected, positions=[lines.mark(lines.count)])
 
 
 def _no_encoder(options: Options, extension: str = "") -> NoReturn:

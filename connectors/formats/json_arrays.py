@@ -1,10 +1,11 @@
 """Rewrites a JSON array, or objects spread over several lines, as one value a line."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 
 import numpy as np
 
-from flowgraph.connectors.formats.lines import LONGEST_ROW, Lines
+from flowgraph.connectors.formats import Mark
+from flowgraph.connectors.formats.lines import LONGEST_ROW, Blocks, Lines
 from flowgraph.core.errors import PlanError
 
 _STEP = np.zeros(256, np.int8)
@@ -12,11 +13,11 @@ _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
 
 
 def one_value_a_line(
-    name: str, blocks: Iterable[tuple[bytes, float | None]], *, array: bool
+    name: str, blocks: Blocks, mark: Mark, *, array: bool
 ) -> Generator[Lines, None, None]:
     """Only finds where values end: whether they are valid is for the decoder to say."""
-    rest, line, outer = b"", 1, int(array)
-    opened = not array
+    rest, line, offset, outer = b"", mark.passed + 1, mark.offset, int(array)
+    opened = not array or offset > 0
     for data, progress in blocks:
         data = rest + data
         if not opened and b"[" in data:
@@ -37,8 +38,8 @@ def one_value_a_line(
         starts = filled[np.searchsorted(filled, np.append(0, ends + 1)[:-1])]
         flat[breaks], flat[ends] = ord(" "), ord("\n")
         numbers = (line + np.searchsorted(breaks, starts)).tolist()
-        yield Lines(name, flat.tobytes(), line, progress, numbers=numbers)
-        rest, line = data[stop:], line + len(breaks)
+        yield Lines(name, flat.tobytes(), line, progress, (), numbers, offset, breaks)
+        rest, line, offset = data[stop:], line + len(breaks), offset + stop
         if len(rest) > LONGEST_ROW:
             raise PlanError(
                 f"{name}:{line}: a JSON value is over {LONGEST_ROW >> 20} MB long, or is never "
@@ -46,4 +47,4 @@ def one_value_a_line(
             )
     if rest.strip():
         line += rest[: len(rest) - len(rest.lstrip())].count(b"\n")
-        yield Lines(name, rest.replace(b"\n", b" ") + b"\n", line, 1.0)
+        yield Lines(name, rest.replace(b"\n", b" ") + b"\n", line, 1.0, offset=offset)

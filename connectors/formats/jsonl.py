@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
+from flowgraph.connectors.formats import START, Decoder, Encoder, Format, Mark, Part
 from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.json_arrays import one_value_a_line
 from flowgraph.connectors.formats.json_rows import (
@@ -22,7 +22,7 @@ from flowgraph.connectors.formats.json_rows import (
     slices,
     strict_decoder,
 )
-from flowgraph.connectors.formats.lines import Lines, as_utf8, encoding_option, lines_of
+from flowgraph.connectors.formats.lines import Lines, as_utf8, encoding_option, lines_of, text_of
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
@@ -81,10 +81,10 @@ class JsonDecoder(Decoder):
     def adopt(self, part: Part) -> bool:
         return any(data.strip(b"[{ \t\r\n") for data, _ in part.blocks(4096, sample=True))
 
-    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
+    async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
         """Columns are made while a slice's rows are still in the processor's cache."""
         turns = Turns()
-        async with aclosing(ahead(self._lines(part))) as blocks:
+        async with aclosing(ahead(self._lines(part, mark))) as blocks:
             async for lines in blocks:
                 rejected = list(lines.rejected)
                 for start in range(0, lines.count or bool(rejected or part.grows), BATCH_ROWS):
@@ -96,7 +96,8 @@ class JsonDecoder(Decoder):
                         rejected += bad
                         await turns.share()
                     batch = self._batch(lines, span, wanted, made)
-                    yield Chunk(batch, _locator(lines, places), rejected, progress=lines.progress)
+                    locate, end = _locator(lines, places), [lines.mark(span.stop)]
+                    yield Chunk(batch, locate, rejected, progress=lines.progress, positions=end)
                     rejected = []
 
     def _wanted(self) -> list[int]:
@@ -122,13 +123,15 @@ class JsonDecoder(Decoder):
         width = len(self._reader.schema)
         return Batch([Deferred(partial(column, index)) for index in range(width)], ready.size)
 
-    def _lines(self, part: Part, *, sample: bool = False) -> Generator[Lines, None, None]:
+    def _lines(
+        self, part: Part, mark: Mark = START, *, sample: bool = False
+    ) -> Generator[Lines, None, None]:
         head = next(as_utf8(part.blocks(4096, sample=True), self._encoding), (b"", 0))[0].lstrip()
         array = bool(re.match(rb"\[\s*({|\]\s*$)", head))
         if array or re.match(rb'{\s*\n\s*"', head):
-            blocks = as_utf8(part.blocks(BLOCK, sample=sample), self._encoding)
-            return one_value_a_line(part.name, blocks, array=array)
-        return lines_of(part, BLOCK, self._encoding, sample=sample)
+            blocks = text_of(part, BLOCK, self._encoding, mark, sample=sample)
+            return one_value_a_line(part.name, blocks, mark, array=array)
+        return lines_of(part, BLOCK, self._encoding, mark, sample=sample)
 
     def _decoded(self, lines: Lines, within: range) -> Iterator[_Decoded]:
         """About a millisecond's work at a time."""

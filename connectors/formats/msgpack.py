@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
 
-from flowgraph.connectors.formats import Decoder, Encoder, Format, Part
+from flowgraph.connectors.formats import Decoder, Encoder, Format, Mark, Part
 from flowgraph.connectors.formats.json_rows import MISFITS, TOO_DEEP, is_too_deep, row_maker
 from flowgraph.connectors.formats.lines import LONGEST_ROW
 from flowgraph.connectors.formats.messages import MessageFormat
@@ -36,14 +37,14 @@ def _map_in(payload: bytes) -> dict[str, Any]:
     return value
 
 
-def _values(part: Part) -> Iterator[tuple[list[bytes], float | None]]:
+def _values(part: Part, offset: int = 0) -> Iterator[tuple[list[bytes], float | None]]:
     """The bytes of each value, a block at a time. msgspec cannot tell where one ends."""
     try:
         from msgpack import OutOfData, Unpacker, UnpackException
     except ImportError:
         raise PlanError(f"{part.name} {needs_extra('msgpack')}") from None
     unpacker, held, start = Unpacker(max_buffer_size=2 * LONGEST_ROW), bytearray(), 0
-    for data, progress in part.blocks(_BLOCK):
+    for data, progress in part.blocks(_BLOCK, offset):
         values, problem = [], ""
         held += data
         unpacker.feed(data)
@@ -59,7 +60,7 @@ def _values(part: Part) -> Iterator[tuple[list[bytes], float | None]]:
             problem = "is not MessagePack"
         yield values, progress
         if problem:
-            raise ConnectorError(f"{part.name}: the value at byte {start:,} {problem}.")
+            raise ConnectorError(f"{part.name}: the value at byte {offset + start:,} {problem}.")
     if held:
         yield [bytes(held)], 1
 
@@ -74,13 +75,13 @@ class MsgpackDecoder(Decoder):
         self._messages = MESSAGES.decoder(spec, self._options)
         return self._messages.schema
 
-    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
-        start = 1
-        async with aclosing(ahead(_values(part))) as blocks:
+    async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
+        async with aclosing(ahead(_values(part, mark.offset))) as blocks:
             async for values, progress in blocks:
                 decoded = await self._messages.decode(values)
-                yield decoded.chunk(partial(_locate, part.name, start, values), progress=progress)
-                start += len(values)
+                locate = partial(_locate, part.name, mark.passed + 1, values)
+                mark = Mark(mark.passed + len(values), mark.offset + sum(map(len, values)))
+                yield replace(decoded.chunk(locate, progress), positions=[mark])
 
     def _learn(self, parts: Sequence[Part]) -> dict[str, pa.DataType]:
         survey = ValueSurvey(self._strays)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from flowgraph.connectors.formats import Encoder, Format, Part
 from flowgraph.connectors.formats.typed import TypedDecoder
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.tables import arrow_chunk, column_names, floors_after
+from flowgraph.connectors.tables import arrow_chunk, column_names, floors_after, from_row
 from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Chunk
@@ -35,6 +35,7 @@ def _opened(part: Part) -> Iterator[pq.ParquetFile]:
 
 class ParquetDecoder(TypedDecoder):
     _floors: dict[Part, list[int]]
+    _floors_for: str | bool | None = False
 
     def _schema_of(self, part: Part) -> pa.Schema:
         try:
@@ -43,19 +44,23 @@ class ParquetDecoder(TypedDecoder):
         except pa.ArrowInvalid as error:
             raise PlanError(f"{part.name} is not a whole Parquet file: {error}") from None
 
-    def _chunks(self, part: Part, time: str | None) -> Generator[Chunk, None, None]:
-        if part is self._parts[0]:
+    def _chunks(self, part: Part, time: str | None, start: int) -> Generator[Chunk, None, None]:
+        if time != self._floors_for:
             self._find_floors(time)
+            self._floors_for = time
         if part.is_empty:
             return
         with _opened(part) as file:
-            names, start, total = column_names(file.schema_arrow.names), 0, file.metadata.num_rows
+            names, end, total = column_names(file.schema_arrow.names), 0, file.metadata.num_rows
             for group in range(file.num_row_groups):
                 about = file.metadata.row_group(group)
-                end = start + about.num_rows
+                first, end = end, end + about.num_rows
+                if end <= start:
+                    continue
                 fitting = _CHUNK_BYTES * about.num_rows // max(about.total_byte_size, 1)
                 size = max(1, min(BATCH_ROWS, fitting))
-                for read in file.iter_batches(size, [group], use_threads=False):
+                batches = file.iter_batches(size, [group], use_threads=False)
+                for read in from_row(batches, start - first):
                     data, stop = read.rename_columns(names), start + read.num_rows
                     floors = self._floors.get(part)
                     floor = floors[group + (stop == end)] if floors else BEGINNING
@@ -116,6 +121,12 @@ class ParquetEncoder(Encoder):
     def close(self) -> None:
         self._write_group()
         self._writer.close()
+
+    def read_back(self, file: BinaryIO) -> pa.RecordBatchReader:
+        reader = pq.ParquetFile(file)
+        groups = map(reader.read_row_group, range(reader.num_row_groups))
+        batches = (data for group in groups for data in group.to_batches())
+        return pa.RecordBatchReader.from_batches(reader.schema_arrow, batches)
 
     def _write_group(self) -> None:
         held, self._held, self._rows, self._bytes = self._held, [], 0, 0

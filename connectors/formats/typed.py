@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from flowgraph.connectors.formats import Decoder, Part
+from flowgraph.connectors.formats import Decoder, Mark, Part
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import ahead
 from flowgraph.connectors.tables import column_names, require_columns
@@ -38,16 +39,18 @@ class TypedDecoder(Decoder):
         self._reader = declared or RowReader(dict(columns.values()), self._timezone)
         return self._reader.schema
 
-    async def read(self, part: Part, time: str | None) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(ahead(self._chunks(part, time))) as chunks:
+    async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
+        passed = mark.passed
+        async with aclosing(ahead(self._chunks(part, time, passed))) as chunks:
             async for chunk in chunks:
-                yield chunk
+                passed += chunk.batch.size + len(chunk.rejected)
+                yield replace(chunk, positions=[Mark(passed)])
 
     def _schema_of(self, part: Part) -> pa.Schema:
         raise NotImplementedError
 
-    def _chunks(self, part: Part, time: str | None) -> Iterator[Chunk]:
-        """Runs in a thread."""
+    def _chunks(self, part: Part, time: str | None, start: int) -> Iterator[Chunk]:
+        """From row `start` on. Runs in a thread."""
         raise NotImplementedError
 
 

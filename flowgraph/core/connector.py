@@ -75,6 +75,10 @@ class Chunk:
     """For each row, its place in `positions`. None ties all rows to the first."""
 
 
+def empty_chunk(schema: pa.Schema) -> Chunk:
+    return Chunk(Batch.empty(schema.types), lambda _: ("", None))
+
+
 def chunk_of(
     batch: Batch,
     bad: Mapping[int, str],
@@ -154,7 +158,8 @@ class Transactions(Protocol):
     """
 
     async def begin(self, name: str, ticket: Saved) -> None:
-        """Called before `open`. From now on, show nothing before its `commit`.
+        """Called before `open`. From now on, show nothing before its `commit`. This, `open` or
+        `commit` raises CheckpointError if the output is behind or ahead of the ticket.
 
         `name` is the same in every run of this sink from this checkpoint, and in no other. `ticket`
         is the checkpoint's, which is committed right after `open`, or None on the first run.
@@ -180,6 +185,9 @@ class Sink:
     link: Link | None = None
     """The state of its connection, if it has one."""
     transactions: Transactions | None = None
+    delivery: str | None = None
+    """What the user asked for, if anything: `exactly_once` or `at_least_once`. With the second, a
+    sink's transactions show rows at once, and serve only to carry on after a restart."""
 
     def expect(self, *, grows: bool, resumes: bool) -> None:
         """Told before `open`: whether the view only grows, and whether its sources may leave out

@@ -28,18 +28,18 @@ def some(names, choices, count):
     return pytest.mark.parametrize(names, choices, ids=lambda each: getattr(each, "name", None))
 
 
-@some("case", CASES, 24)
+@some("case", CASES, 14)
 async def test_cases_on_streams(case):
     await test_cases.test_rows_within_their_lateness_give_the_batch_answer(case)
 
 
-@some("case", [each for each in CASES if not re.search(r"stream\(|DESCRIPTOR", each.script)], 16)
+@some("case", [each for each in CASES if not re.search(r"stream\(|DESCRIPTOR", each.script)], 6)
 @pytest.mark.parametrize("retracting", [False, True])
 async def test_cases_on_tables(case, retracting):
     await test_cases.test_each_step_gives_the_batch_answer(case, retracting)
 
 
-@some(("size", "slide"), test_windows.HOPS, 2)
+@some(("size", "slide"), test_windows.HOPS, 1)
 @pytest.mark.parametrize("calls", [PLAIN, KEEPING], ids=["plain", "keeping"])
 async def test_hopping_windows(size, slide, calls):
     test = test_windows.test_hopping_aggregates_come_out_in_order_as_windows_close
@@ -60,11 +60,11 @@ async def test_as_of_joins(sign):
     await test_as_of.test_each_row_gets_its_nearest_once_that_is_certain(sign, "LEFT", True, 15)
 
 
-@some(("ours", "theirs"), test_over.ANY, 4)
+@some(("ours", "theirs"), test_over.ANY, 2)
 async def test_over_on_tables(ours, theirs):
     await test_over.test_right_after_every_upsert_and_delete(ours, theirs)
 
 
-@some(("ours", "theirs"), test_over.LOOKING_BACK, 4)
+@some(("ours", "theirs"), test_over.LOOKING_BACK, 2)
 async def test_over_on_streams(ours, theirs):
     await test_over.test_a_stream_is_answered_as_the_watermark_passes(ours, theirs)

@@ -1,7 +1,7 @@
 """A user's object for each key, with timers."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,11 +9,15 @@ import pyarrow as pa
 from sortedcontainers import SortedList
 
 from flowgraph.core import arrays
+from flowgraph.core.attributes import Attributes
 from flowgraph.core.batch import Batch
 from flowgraph.core.calling import Results, UserCode, row_maker
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import SortKey, comparable, sort, total_order
 from flowgraph.core.pyvalues import python_values
+from flowgraph.core.rows import RowWriter
+from flowgraph.core.saved import Saved
+from flowgraph.core.state.journal import Journal
 from flowgraph.core.state.pile import Pile
 from flowgraph.core.threads import until_stopped
 from flowgraph.core.time import BEGINNING, END
@@ -58,7 +62,10 @@ class Keyed(Operator):
     Rows wait for the watermark, unless they come `at_once`, in order for each key. A timer fires
     when the watermark or a row of its key passes it.
     State: the rows that wait, and an object for each key until it asks to be forgotten.
+    A checkpoint has each object as bytes, made again only if it has been called since the last.
     """
+
+    kept = ("_pile", "_count", "_newest", "_attributes", "_journal")
 
     def __init__(
         self,
@@ -74,12 +81,44 @@ class Keyed(Operator):
         self._order = total_order([SortKey(time)], len(columns))
         types = [columns.types[each] for each in key]
         self._plain_key = not any(each == FLOAT or pa.types.is_nested(each) for each in types)
-        self._pile, self._seats, self._numbers = Pile(), _Seats(), count()
+        self._pile, self._seats, self._count = Pile(), _Seats(), 0
         self._agenda: _Agenda = SortedList()
         self._newest = BEGINNING
         self._made: list[Any] = []
         self._made_at: list[int] = []
-        self.state = (self._pile, self._seats)
+        self._attributes = Attributes(self._make, (code.takes, RowWriter(columns).type))
+        self._journal = Journal()
+        self._called: dict[int, _Seat] | None = None  # Nothing is noted until the first checkpoint.
+        self._saved_count = 0
+        self.state = (self._pile, self._seats, self._journal)
+
+    def save(self) -> Saved:
+        seats = list((self._seats if self._called is None else self._called).values())
+        packed = pa.array([self._pack(seat) for seat in seats], pa.large_binary())
+        rows = Batch([packed], len(seats), np.array([not s.forgotten for s in seats], np.int64))
+        self._journal.put(np.array([seat.number for seat in seats], np.int64), rows)
+        self._called, self._saved_count = {}, self._count
+        return super().save()
+
+    def _pack(self, seat: _Seat) -> bytes:
+        if seat.forgotten:
+            return b""
+        return self._attributes.pack(seat.process, (seat.key, seat.now, *seat.timers.items()))
+
+    def rebuild(self) -> None:
+        self._called, self._saved_count = {}, self._count
+        if not (found := self._journal.read()):
+            return
+        for number, content in zip(found[0].tolist(), found[1].column(0).to_pylist(), strict=True):
+            seat = _Seat(None, None, number, self._make(), self._agenda)
+            self._attributes.unpack(content, seat.process, partial(self._reseat, seat))
+
+    def _reseat(self, seat: _Seat, place: tuple[Any, ...]) -> None:
+        seat.key, seat.now, *timers = place
+        seat.id = self._id_of((seat.key,) if len(self._key) == 1 else seat.key)
+        self._seats[seat.id] = seat
+        for name, time in timers:
+            seat.set_timer(name, time)
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         if self._at_once:
@@ -97,6 +136,8 @@ class Keyed(Operator):
                 seat.now = self._newest
                 self._call(seat, seat.process.on_end)
             self._seats.clear()
+            self._journal.restore([])
+            self._called = None
             self._agenda.clear()
         else:
             self._newest = max(self._newest, watermark)
@@ -108,7 +149,7 @@ class Keyed(Operator):
             self._newest = max(self._newest, *times)
             rows = zip(self._rows(piece), times, self._keys(piece), strict=True)
             for row, time, key in until_stopped(rows):
-                id = key if self._plain_key else comparable(list(key))
+                id = self._id_of(key)
                 if not self._at_once:
                     yield from self._fire_before(time)
                 while (seat := self._seats.get(id)) and seat.timers:
@@ -118,11 +159,14 @@ class Keyed(Operator):
                     yield from self._fire(seat, name)
                 if seat is None:
                     shown = key[0] if len(key) == 1 else key
-                    seat = _Seat(id, shown, next(self._numbers), self._make(), self._agenda)
-                    self._seats[id] = seat
+                    seat = _Seat(id, shown, self._count, self._make(), self._agenda)
+                    self._seats[id], self._count = seat, self._count + 1
                 seat.now = time
                 self._call(seat, seat.process.on_row, row)
             yield from self._flush()
+
+    def _id_of(self, key: tuple[Any, ...]) -> Any:
+        return key if self._plain_key else comparable(list(key))
 
     def _keys(self, batch: Batch) -> list[tuple[Any, ...]]:
         columns = [python_values(each.type)(each) for each in batch.select(self._key).columns()]
@@ -146,6 +190,10 @@ class Keyed(Operator):
         if rows := self._results.check(method(*arguments)):
             self._made += rows
             self._made_at += [seat.now] * len(rows)
+        if self._called is not None:
+            self._called[seat.number] = seat
+            if seat.forgotten and seat.number >= self._saved_count:
+                del self._called[seat.number]  # No checkpoint has it.
         if seat.forgotten:
             for name in list(seat.timers):
                 seat.set_timer(name, None)

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from flowgraph.core.errors import PlanError
 from flowgraph.core.types import sql_name
 from flowgraph.spatial import storage
 from flowgraph.spatial.formats import Features, column_of, frame_features, read_features
+from flowgraph.spatial.history import History
 from flowgraph.spatial.members import Members, make_member, make_members
 from flowgraph.spatial.shapes import Shapes
 from flowgraph.spatial.snapshot import Snapshot
@@ -142,6 +143,10 @@ class GeoSet:
         self._now = snapshot
         self._changing = threading.RLock()
         self._watchers: dict[object, Callable[[Snapshot], object]] = {}
+        self._loaded = snapshot.members
+        self._history: History | None = None
+        self._brought_back: set[Any] = set()
+        """Ids whose change came from a checkpoint, and which the app may therefore repeat."""
 
     def __len__(self) -> int:
         return len(self._now)
@@ -201,6 +206,14 @@ class GeoSet:
         self._watchers[token] = tell
         return lambda: self._watchers.pop(token, None)
 
+    def history(self) -> History:
+        """What a checkpoint holds of the set. It starts at the first call."""
+        with self._changing:
+            self._history = self._history or History(
+                self._loaded, self.snapshot, self._publish, self._changing, self._brought_back
+            )
+            return self._history
+
     def get(self, id: Any) -> "Member":
         now = self._now
         number = now.require(id)
@@ -217,7 +230,7 @@ class GeoSet:
     ) -> None:
         """Add a curve, a region or a point under a new id. An attribute left out is None."""
         with self._changing:
-            if id in self:
+            if id in self and id not in self._brought_back:
                 raise PlanError(f"GeoSet: it already has a member {id!r}. Use replace.")
             self._put(id, geometry, attributes or {})
 
@@ -226,23 +239,33 @@ class GeoSet:
     ) -> None:
         """Give a member another geometry. An attribute left out keeps its value."""
         with self._changing:
-            number = self._now.require(id)
-            self._put(id, geometry, self._now.attributes_of(number) | dict(attributes or {}))
+            known = [self._now.attributes_of(number) for number in self._numbers([id])]
+            self._put(id, geometry, dict(*known) | dict(attributes or {}))
 
     def remove(self, *ids: Any) -> None:
         """Remove members, all in one change."""
         with self._changing:
-            numbers = np.array([self._now.require(id_) for id_ in ids], np.int64)
-            self._publish(self._now.without(numbers))
+            self._publish(self._now.without(np.array(self._numbers(ids), np.int64)))
+            self._brought_back -= set(ids)
 
     def update(self, other: "GeoSet") -> None:
         """Add all the members of another set, or replace those with their ids, in one change."""
         with self._changing:
             self._publish(self._now.with_members(other._now.compacted()))
 
+    def _numbers(self, ids: Iterable[Any]) -> list[int]:
+        """Of the members. One that a checkpoint has removed is passed over."""
+        now, excused = self._now, self._brought_back
+        return [
+            now.require(id_)
+            for id_ in ids
+            if id_ in self or not (isinstance(id_, Hashable) and id_ in excused)
+        ]
+
     def _put(self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any]) -> None:
         new = make_member(id, _shapes_of([geometry]), attributes)
         self._publish(self._now.with_members(_warn_of_repairs(new, "GeoSet")))
+        self._brought_back.discard(id)
 
     def _publish(self, snapshot: Snapshot) -> None:
         if self._watchers and len(self._now.ids):

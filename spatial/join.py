@@ -42,12 +42,17 @@ class SpatialJoin(Operator):
     revise what was emitted, every row.
     """
 
+    kept = ("_roster", "_waiting", "_seen", "_counts", "_is_ready")
+
     def __init__(self, spec: JoinSpec) -> None:
         self._spec, self._roster = spec, spec.regions.roster()
         self._waiting, self._seen = Pile(), KeyTable(spec.rows.types)
         self._counts = self._seen.column(np.int64)
         self.state = (self._waiting, self._seen, *self._roster.state)
         self._is_ready = spec.regions.source is not None
+        self._table, self._is_warm = self._read_table(), False
+
+    def rebuild(self) -> None:
         self._table, self._is_warm = self._read_table(), False
 
     def is_slow(self, rows: int) -> bool:

@@ -34,6 +34,8 @@ class _RouteReader(ShapeReader):
 class Passes(Operator):
     """Each route meets the regions as they stand. State: only the regions."""
 
+    kept = ("_roster",)
+
     def __init__(self, spec: PassesSpec) -> None:
         self._spec, self._roster = spec, spec.regions.roster()
         self.state = self._roster.state

@@ -1,9 +1,14 @@
 """The pings that an event may yet be made from."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
+from flowgraph.core.saved import Saved
+from flowgraph.core.state.journal import first_outgrown
+from flowgraph.core.state.saving import expect
 
 _LOOSE_BATCHES = 64
 
@@ -15,6 +20,8 @@ class RecentPings:
         self._batches: list[Batch] = []
         self._starts = [0]
         self._loose = 0
+        self._thinned = 0
+        """How many of the batches `keep` has made."""
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -49,8 +56,25 @@ class RecentPings:
         ]
         return Batch.concat(parts).take(order.argsort())
 
-    def keep(self, numbers: Indices) -> None:
-        """Forget all other rows. These are then numbered from 0."""
-        self._batches = [self.take(numbers).compact()] if len(numbers) else []
-        self._starts = [0, len(numbers)] if len(numbers) else [0]
-        self._loose = 0
+    def keep(self, numbers: Indices, since: int) -> None:
+        """Forget all other rows from `since` on, where a batch starts. These take their place."""
+        kept = [self.take(numbers).compact()] if len(numbers) else []
+        self._hold(self._batches[: self._starts.index(since)] + kept)
+
+    def first_to_thin(self) -> int:
+        """From which row on to `keep` before saving: the new ones, and now and then older ones."""
+        if self._thinned == len(self._batches):
+            return len(self)
+        return self._starts[first_outgrown([each.size for each in self._batches[: self._thinned]])]
+
+    def save(self) -> Saved:
+        return list(self._batches)
+
+    def restore(self, saved: Saved) -> None:
+        fits = isinstance(saved, list) and all(isinstance(each, Batch) for each in saved)
+        expect(fits, "a list of batches")
+        self._hold(list(saved))
+
+    def _hold(self, batches: list[Batch]) -> None:
+        self._batches, self._thinned, self._loose = batches, len(batches), 0
+        self._starts = [0, *accumulate(each.size for each in batches)]

@@ -1,6 +1,7 @@
 """A GeoSet as a source: a finite table of its members. Importing this loads no geometry."""
 
 import contextlib
+import copy
 import glob
 import os
 import re
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio.lowlevel
+import anyio.to_thread
 import pyarrow as pa
 
 from flowgraph.core.batch import Batch, Deferred
-from flowgraph.core.connector import Chunk, Source
-from flowgraph.core.errors import PlanError, SchemaError, suggest
+from flowgraph.core.connector import Chunk, Position, Source, Terms
+from flowgraph.core.errors import CheckpointError, PlanError, SchemaError, suggest
 from flowgraph.core.names import distinct_names
 from flowgraph.core.types import BYTES, TEXT, sql_name
 
@@ -32,7 +34,17 @@ _TOPOJSON = re.compile(rb'"type"\s*:\s*"Topology"|^\W*"arcs"\s*:\s*\[\s*\[\s*\['
 
 
 class GeoSource(Source):
-    """Its columns are `id` (unless that is an attribute), the attributes, and `geometry` as WKB."""
+    """Its columns are `id` (unless that is an attribute), the attributes, and `geometry` as WKB.
+
+    A position is a count of members, and digests of the set as it was read and as it was loaded.
+    """
+
+    seekable = True
+    is_only_followed = False
+    """Whether all its queries follow the set itself, and so need none of the rows that it gave."""
+    _reading: "Snapshot | None" = None
+    _done = 0
+    _digests: tuple[str, ...] = ()
 
     name = ""
     """That of the table, by which a checkpoint tells one set from another."""
@@ -49,12 +61,44 @@ class GeoSource(Source):
         types = [*own_id.values(), *(column.type for column in now.attributes.values())]
         self.schema = pa.schema([*zip(names, types, strict=True), (geometry, BYTES)])
 
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        if "" not in positions:
+            return
+        (done, total, read, loaded), history = positions[""], self.geoset.history()
+        self._reading, self._digests = history.start, (read, loaded)
+        self._done = done if done < total else len(history.start.ids)
+        # Calls of add, replace and remove never reach the queries that have read the set.
+        if self.is_only_followed or (done == total and loaded == history.loaded_digest):
+            return
+        if read != history.digest(history.start):
+            raise CheckpointError(
+                "the regions are not those that were read before the checkpoint, and a query holds "
+                "the old ones as a plain table. Put the old regions back, rename the source so "
+                "that its queries start anew, or start with an empty folder."
+            )
+
+    def again(self) -> "GeoSource":
+        other = copy.copy(self)
+        other._done = 0
+        return other
+
+    async def open(self, terms: Terms) -> None:
+        if terms.checkpointed and not self._digests:
+            history, now = self.geoset.history(), self.geoset.snapshot()
+            self._reading, self._digests = (
+                now,
+                await anyio.to_thread.run_sync(
+                    lambda: (history.digest(now), history.loaded_digest)
+                ),
+            )
+
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         from flowgraph.spatial.shapes import slices
 
-        now = self.geoset.snapshot()
-        for part in slices(now.geometries) if len(now) else ():
-            yield self._chunk(now, part)
+        now = self._reading = self.geoset.snapshot() if self._reading is None else self._reading
+        done = self._done
+        for part in slices(now.geometries[done:]) if now.present[done:].any() else ():
+            yield self._chunk(now, slice(done + part.start, done + part.stop))
             await anyio.lowlevel.checkpoint()
 
     def rows(self, snapshot: "Snapshot", part: slice = slice(None)) -> Batch:
@@ -76,7 +120,9 @@ class GeoSource(Source):
             return f"member {snapshot.id_list[member]}", snapshot.attributes_of(member)
 
         batch = self.rows(snapshot, part).filter(present)
-        return Chunk(batch, locate, progress=part.stop / len(snapshot.ids))
+        stop, total = int(part.stop), len(snapshot.ids)
+        positions = [[stop, total, *self._digests]] if self._digests else []
+        return Chunk(batch, locate, progress=stop / total, positions=positions)
 
 
 def _as_planned(column: pa.Array, field: pa.Field) -> pa.Array:

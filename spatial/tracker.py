@@ -12,6 +12,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import FloatGrid, IntGrid
 from flowgraph.core.operator import Failure, Operator, Output
+from flowgraph.core.saved import Saved
 from flowgraph.core.state.encoding import RowCodec
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.pile import Pile
@@ -41,6 +42,11 @@ class Crossings(Operator):
     pings come in order, those that the watermark has not passed.
     """
 
+    kept = (
+        *("_roster", "_keys", "_tracks", "_places", "_stays"),
+        *("_held", "_recent", "_watermark", "_clock"),
+    )
+
     def __init__(self, spec: CrossingsSpec) -> None:
         self._spec, self._roster = spec, spec.regions.roster()
         self._read_regions()
@@ -58,6 +64,17 @@ class Crossings(Operator):
         self._silence = Silence(self._keys, spec.max_gap) if spec.max_gap else None
         self._watermark = self._clock = BEGINNING
         self._most_pings = _SPARE_PINGS
+
+    def save(self) -> Saved:
+        self._hold()
+        if (since := self._recent.first_to_thin()) < len(self._recent):
+            self._forget_pings(since)
+        return super().save()
+
+    def rebuild(self) -> None:
+        self._stays.renumber(self._roster.renumbered)
+        self._most_pings = 2 * len(self._recent) + _SPARE_PINGS
+        self._read_regions()
 
     def is_slow(self, rows: int) -> bool:
         return rows > _SLOW_ROWS or self._roster.is_stale
@@ -235,14 +252,17 @@ class Crossings(Operator):
         if not len(self._keys):
             self._forget_pings()
 
-    def _forget_pings(self) -> None:
-        slots, stays = self._open_slots(), self._stays.table
-        pending = stays[:, tracks.IS_PENDING].nonzero()[0]
-        last = self._tracks.values[slots, tracks.LAST_PING]
-        self._recent.keep(np.concatenate([last, stays[pending, tracks.CROSSING_PING]]))
-        self._tracks.values[slots, tracks.LAST_PING] = np.arange(len(slots))
-        stays[pending, tracks.CROSSING_PING] = len(slots) + np.arange(len(pending))
-        self._most_pings = 2 * len(self._recent) + _SPARE_PINGS
+    def _forget_pings(self, since: int = 0) -> None:
+        """Those from this number on that no track and no pending crossing needs."""
+        own, stays = self._tracks.values, self._stays.table
+        last, crossing = own[:, tracks.LAST_PING], stays[:, tracks.CROSSING_PING]
+        slots = ((own[:, tracks.IS_OPEN] != 0) & (last >= since)).nonzero()[0]
+        pending = ((stays[:, tracks.IS_PENDING] != 0) & (crossing >= since)).nonzero()[0]
+        self._recent.keep(np.concatenate([last[slots], crossing[pending]]), since)
+        last[slots] = since + np.arange(len(slots))
+        crossing[pending] = since + len(slots) + np.arange(len(pending))
+        if not since:
+            self._most_pings = 2 * len(self._recent) + _SPARE_PINGS
 
     def _events(self, moves: IntGrid, ways: FloatGrid) -> Iterator[Batch]:
         first = 0

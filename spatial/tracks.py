@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
+from flowgraph.core.arrays import Mask
 from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes, OutFloats
+from flowgraph.core.saved import Saved
+from flowgraph.core.state.saving import expect, fields, rows_like
 from flowgraph.core.time import SECOND
 from flowgraph.spatial.compiling import ZERO, helper, kernel
 from flowgraph.spatial.patches import is_clear, look_ahead
@@ -54,9 +57,30 @@ class Stays:
     def nbytes(self) -> int:
         return self.table.nbytes + self.places.nbytes
 
+    def save(self) -> Saved:
+        """Up to the last that is in use. The free list is made again."""
+        size = 1 + int(self._are_used().nonzero()[0].max(initial=0))
+        return {"table": self.table[1:size], "places": self.places[1:size]}
+
+    def restore(self, saved: Saved) -> None:
+        table, places = map(rows_like, fields(saved, "table", "places"), (self.table, self.places))
+        links = table[(table[:, _IS_IN] | table[:, IS_PENDING]) != 0, NEXT]
+        expect(len(table) == len(places) and ((links >= 0) & (links <= len(table))).all(), "stays")
+        self.table = np.concatenate([self.table[:1], table])
+        self.places = np.concatenate([self.places[:1], places])
+        free = (~self._are_used()).nonzero()[0]
+        self.table[free, NEXT], self.table[0, _IN_USE] = np.roll(free, -1), len(links)
+
+    def renumber(self, members: Ints) -> None:
+        """Give each stay's region its new number."""
+        used = self._are_used()
+        self.table[used, REGION] = members[self.table[used, REGION]]
+
+    def _are_used(self) -> Mask:
+        return np.asarray((self.table[:, _IS_IN] | self.table[:, IS_PENDING]) != 0)
+
     def in_use(self) -> IntGrid:
-        stays = self.table[1:]
-        return stays[(stays[:, _IS_IN] | stays[:, IS_PENDING]).nonzero()[0]]
+        return self.table[self._are_used()]
 
     def reserve(self, count: int) -> int:
         """Make sure that so many are free. Returns how many are in use."""
@@ -66,7 +90,7 @@ class Stays:
             added[:, NEXT] = np.arange(size, size + len(added)) + 1
             added[-1, NEXT], self.table[0, NEXT] = self.table[0, NEXT], size
             self.table = np.concatenate([self.table, added])
-            self.places = np.concatenate([self.places, np.empty((len(added), 2))])
+            self.places = np.concatenate([self.places, np.zeros((len(added), 2))])
         return in_use
 
 

@@ -36,6 +36,8 @@ class Visits(Operator):
     State: for each key and each region that it is in, when and how it came in.
     """
 
+    kept = ("_stays", "_beginnings")
+
     def __init__(self, spec: CrossingsSpec) -> None:
         self._region = range(REGION, REGION + len(spec.regions.shown))
         self._stays = KeyTable([spec.schema.types[each] for each in (KEY, REGION)])

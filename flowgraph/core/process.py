@@ -1,9 +1,9 @@
 """What a user writes to keep state for each key."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from flowgraph.core.time import Duration, parse_duration, to_datetime, to_micros
 
@@ -23,8 +23,13 @@ class Process:
 
     Its methods are called in event-time order, one at a time, in a worker thread. Each may yield
     rows. A timer fires after the key's rows of the same time.
+
+    A checkpoint holds its attributes or, if it has both `save()` and `restore(saved)`, what `save`
+    returns.
     """
 
+    transient: ClassVar[Sequence[str]] = ()
+    """Attributes that are no state, such as a client. After a restart, `__init__` makes them."""
     _seat: Seat
 
     if not TYPE_CHECKING:

@@ -166,7 +166,7 @@ class Catalog:
                 planned = self._entries[key][1](self)
             finally:
                 del self._planned[key]
-            self._planned[key] = planned
+            self._planned[key] = replace(planned, is_named=True)
         if (query := self._planned[key]) is None:
             raise PlanError(f"{name} depends on itself. Recursive queries are not supported.")
         return query

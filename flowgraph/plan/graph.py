@@ -1,18 +1,19 @@
 """All of a flow's queries as one graph, in which nothing is computed twice."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
 from flowgraph.core.errors import PlanError
-from flowgraph.core.expr import Expr
 from flowgraph.core.order import SortKey
+from flowgraph.plan.memo import Memo
 from flowgraph.plan.node import Node, walk
+from flowgraph.plan.optimizer import Plan, optimized
 from flowgraph.plan.origin import Origin
-from flowgraph.plan.rowwise import Filter, Scan, projected
+from flowgraph.plan.rowwise import Scan, Shared, Upsert, projected
+from flowgraph.plan.rules.rewriting import Pass
 from flowgraph.plan.spatial import Crossings
 
 
@@ -26,6 +27,8 @@ class Query:
     order: tuple[SortKey, ...] = ()
     notes: tuple[str, ...] = ()
     """How it was read, where that differs from plain SQL."""
+    is_named: bool = False
+    """Whether it is in the catalog, and so is computed whoever reads it."""
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -38,70 +41,49 @@ class Query:
     @cached_property
     def output(self) -> Node:
         """What other queries read."""
-        return projected(self.node, self.node.columns[: len(self.names)], self.names)
+        node = self.node
+        if self.is_named and not isinstance(node, Scan | Upsert):
+            node = Shared((node,))
+        return projected(node, node.columns[: len(self.names)], self.names)
 
 
 class Graph:
-    """`nodes` come after their inputs. `ends` has each query's node, and `owners` the queries for
-    which each node was planned.
+    """`nodes` come after their inputs. `ends` has each query's node, `owners` the queries for
+    which each node was planned, and `fired` the rules that changed each query.
+
+    What a query keeps in state depends on it alone, and on the views that it reads. Only nodes
+    without state are arranged to suit the other queries.
     """
 
-    def __init__(self, queries: Sequence[Query], scans: Iterable[Scan] = ()) -> None:
+    def __init__(
+        self,
+        queries: Sequence[Query],
+        scans: Iterable[Scan] = (),
+        optimize: bool = True,
+        by_cost: Pass | None = None,
+    ) -> None:
+        """`by_cost` makes the choices that need statistics."""
         self.queries = queries
         roots = [*scans, *(query.node for query in queries)]
-        self._by_signature: dict[tuple[object, ...], Node] = {}
-        self._popularity = Counter(
-            condition
-            for node in walk(roots)
-            if isinstance(node, Filter)
-            for condition in node.conditions
-        )
-        self._rank = {condition: place for place, condition in enumerate(self._popularity)}
-        shared: dict[Node, Node] = {}
-        for node in walk(roots):
-            shared[node] = self._share(node, tuple(shared[each] for each in node.inputs))
-        self.nodes = list(walk(shared[root] for root in roots))
-        self.ends = {query: shared[query.node] for query in queries}
-        self.owners: dict[Node, list[str]] = defaultdict(list)
-        claimed: set[Node] = set()
+        names: dict[Node, list[str]] = {root: [] for root in roots}
         for query in queries:
-            own = [node for node in walk([query.node]) if node not in claimed]
-            claimed.update(own)
-            for node in {part for each in own for part in _chain(each, shared)}:
-                self.owners[node].append(query.name)
+            names[query.node].append(query.name)
+        plans = {
+            root: optimized(root, by_cost) if optimize else Plan(root, [])
+            for root in walk(roots)  # A view comes before its readers.
+            if root in names
+        }
+        memo = Memo(plan.root for plan in plans.values())
+        ends = {root: memo.add(root, plan.root, names[root]) for root, plan in plans.items()}
+        self.nodes = list(walk(ends[root] for root in roots))
+        self.ends = {query: ends[query.node] for query in queries}
+        self.owners = memo.owners
+        self.fired = {query: plans[query.node].fired for query in queries}
 
     @cached_property
     def ordered(self) -> frozenset[Origin]:
         """The origins on which some query needs time order."""
         return frozenset(_ordered_origins(self.nodes))
-
-    def _share(self, node: Node, inputs: tuple[Node, ...]) -> Node:
-        if not isinstance(node, Filter):
-            return self._intern(replace(node, inputs=inputs))
-        [shared] = inputs
-        for condition in self._in_sharing_order(node.conditions):
-            shared = self._intern(Filter((shared,), (condition,)))
-        return shared
-
-    def _in_sharing_order(self, conditions: Sequence[Expr]) -> list[Expr]:
-        """The conditions that most queries have go first, but none that can fail moves ahead."""
-        safe = [each for each in conditions if not each.can_fail]
-        safe.sort(key=lambda each: (-self._popularity[each], self._rank[each]))
-        return [*safe, *(each for each in conditions if each.can_fail)]
-
-    def _intern(self, node: Node) -> Node:
-        node = self._by_signature.setdefault(node.signature(), node)
-        # Worked out now, input by input, so that no long chain of nodes is ever recursed into.
-        _ = node.schema, node.grows, node.times, node.origins
-        return node
-
-
-def _chain(node: Node, shared: dict[Node, Node]) -> list[Node]:
-    """The shared nodes that stand for one as planned: one for each condition of a filter."""
-    parts = [shared[node]]
-    for _ in node.conditions[1:] if isinstance(node, Filter) else ():
-        parts.append(parts[-1].inputs[0])
-    return parts
 
 
 def _ordered_origins(nodes: Iterable[Node]) -> list[Origin]:

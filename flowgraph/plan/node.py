@@ -1,6 +1,6 @@
 """What every node of a plan can say about itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import ClassVar
@@ -95,8 +95,13 @@ class Node:
         return type(self), *(getattr(self, each.name) for each in fields(self) if each.compare)
 
 
-def walk(roots: Iterable[Node], by_clock: bool = False) -> Iterator[Node]:
-    """Every node that the roots read, each once and after its own inputs."""
+def walk(
+    roots: Iterable[Node], by_clock: bool = False, until: Callable[[Node], bool] | None = None
+) -> Iterator[Node]:
+    """Every node that the roots read, each once and after its own inputs.
+
+    It gives a node for which `until` holds, but does not go below it.
+    """
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -106,7 +111,9 @@ def walk(roots: Iterable[Node], by_clock: bool = False) -> Iterator[Node]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack += [(each, False) for each in reversed(node.clocks if by_clock else node.inputs)]
+            if not (until and until(node)):
+                below = node.clocks if by_clock else node.inputs
+                stack += [(each, False) for each in reversed(below)]
 
 
 def listed(items: Iterable[object]) -> str:

@@ -67,11 +67,9 @@ class Upsert(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Filter(Node):
-    """All the conditions must hold. They are tested in order, so one can guard the next."""
+class Passing(Node):
+    """It gives rows of its input, as they are and when they come."""
 
-    conditions: tuple[Expr, ...]
-    kind = "filter"
     stateless = True
 
     @property
@@ -85,6 +83,25 @@ class Filter(Node):
     @cached_property
     def in_order_per(self) -> tuple[int, ...]:
         return self.inputs[0].in_order_per
+
+
+@dataclass(frozen=True, eq=False)
+class Shared(Passing):
+    """Rows that have other readers too, such as a view's. A rule that reached below it would have
+    them computed twice. It is gone from the finished graph.
+    """
+
+    kind = "shared"
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Passing):
+    """All the conditions must hold. One that can fail sees only the rows that pass all those that
+    cannot, and those before it.
+    """
+
+    conditions: tuple[Expr, ...]
+    kind = "filter"
 
     @property
     def detail(self) -> str:

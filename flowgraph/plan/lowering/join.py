@@ -38,7 +38,7 @@ def join(left: Side, right: Side, kind: JoinKind, conditions: Sequence[Expr]) ->
         timing = timings[kind == "right"]
         if bound is None or _is_same_instant(bound, left.stream, right.stream, width):
             return _within_windows(left, right, kind, conditions)
-        match = _match(kind, conditions, inputs, bound)
+        match = match_of(kind, conditions, inputs, bound)
         return Side(Join(inputs, match, of_streams=match.band is not None), timing)
     may_be_table = _MAY_BE_TABLE.get(kind, (1,))
     if left.stream or right.stream:
@@ -48,11 +48,11 @@ def join(left: Side, right: Side, kind: JoinKind, conditions: Sequence[Expr]) ->
                 f"A stream only looks a table up, so a {kind.upper()} JOIN cannot keep that "
                 "table's rows. Put the stream first and use LEFT JOIN, or leave out stream(...)."
             )
-        match = replace(_match(kind, conditions, inputs), table=table)
+        match = replace(match_of(kind, conditions, inputs), table=table)
         node = spatial_join(inputs, match, conditions, [table]) or Join(inputs, match)
         return Side(node, timings[1 - table])
     banded = kind == "inner" and left.node.grows and right.node.grows
-    match = _match(kind, conditions, inputs, bound if banded else None)
+    match = match_of(kind, conditions, inputs, bound if banded else None)
     if not match.band:
         if indexed := spatial_join(inputs, match, conditions, may_be_table):
             return Side(indexed, timings[0] or timings[1])
@@ -94,7 +94,7 @@ def _within_windows(left: Side, right: Side, kind: JoinKind, conditions: Sequenc
     other = moved(right.timing, width)
     assert other
     same = [call("=", *pair) for pair in zip(left.timing.keys, other.keys, strict=False)]
-    match = _match(kind, [*conditions, *same], held)
+    match = match_of(kind, [*conditions, *same], held)
     keys = zip(match.left_keys, match.right_keys, strict=True)
     pairs = [each for each in keys if list(each) != starts]
     match = replace(
@@ -109,7 +109,7 @@ def _within_windows(left: Side, right: Side, kind: JoinKind, conditions: Sequenc
     return Side(Join(tuple(held), match, of_streams=True), timing)
 
 
-def _match(
+def match_of(
     kind: JoinKind, conditions: Sequence[Expr], inputs: Sequence[Node], bound: Bound | None = None
 ) -> Match:
     width = len(inputs[0].schema)

@@ -10,7 +10,7 @@ from flowgraph.core.types import INTEGER
 from flowgraph.plan.keyed import Over, Top
 from flowgraph.plan.lowering.bounds import MIRRORED
 from flowgraph.plan.node import Node
-from flowgraph.plan.rowwise import Project, filtered
+from flowgraph.plan.rowwise import Project, Shared, filtered
 
 
 def selected(node: Node, conditions: Sequence[Expr]) -> Node:
@@ -39,6 +39,8 @@ def _upper_limit(condition: Expr) -> tuple[int, int, bool] | None:
 
 
 def _cut(node: Node, column: int, last: int) -> Node | None:
+    if isinstance(node, Shared):
+        return _cut(node.inputs[0], column, last)
     if isinstance(node, Project) and isinstance(source := node.exprs[column], Column):
         below = _cut(node.inputs[0], source.index, last)
         return below and replace(node, inputs=(below,))

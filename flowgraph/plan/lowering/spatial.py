@@ -7,7 +7,7 @@ from flowgraph.core.specs import Match
 from flowgraph.functions import call
 from flowgraph.plan.lowering.block import shifted
 from flowgraph.plan.node import Node
-from flowgraph.plan.rowwise import Filter, Project, Scan
+from flowgraph.plan.rowwise import Filter, Project, Scan, Shared
 from flowgraph.plan.spatial import SpatialJoin
 from flowgraph.spatial.joining import JoinSpec
 from flowgraph.spatial.predicates import BY_SQL_NAME, CONVERSE
@@ -82,11 +82,11 @@ def _as_set(table: Node, geometry: Expr) -> _Table | None:
     """If it only picks from a GeoSet, that set's own index serves."""
     width, node = len(table.schema), table
     exprs: list[Expr] = [*table.columns, geometry]
-    while isinstance(node, Project | Filter):
+    while isinstance(node, Project | Filter | Shared):
         if isinstance(node, Project):
             below = dict[Expr, Expr](zip(node.columns, node.exprs, strict=True))
             exprs = [each.rewrite(below.get) for each in exprs]
-        else:
+        elif isinstance(node, Filter):
             exprs += node.conditions
         [node] = node.inputs
     if not (isinstance(node, Scan) and isinstance(source := node.origin.source, GeoSource)):

@@ -5,9 +5,10 @@
 
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
-from flowgraph.core.connector import Position, Terms, Transactions
+from flowgraph.core.connector import Position, Terms
 from flowgraph.core.link import Link
 
 
@@ -31,6 +32,12 @@ class Messages:
     headers: Iterable[Iterable[tuple[str, bytes | str | None]] | None] | None = None
     timestamps: Iterable[int | None] | None = None
     """In milliseconds since 1970."""
+    after: Position = None
+    """With no messages, the position that reading goes on from. A checkpoint keeps it, so that a
+    restart skips nothing in a partition that has given no message yet."""
+    witness: Any = None
+    """Whatever msgpack can store that tells this log, as of the last position, from one that was
+    made anew. A checkpoint keeps it, for `Reader.witnesses`."""
 
 
 class Client:
@@ -53,6 +60,8 @@ class Reader(Client):
     """Whether `read` ends by itself."""
     resumes: bool = True
     """False if every run reads from the start."""
+    witnesses: Mapping[str, Any] = MappingProxyType({})
+    """Set with `seek`, under a checkpoint: for each partition, that of its position."""
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         """Optional: have the next `open` start each of these partitions just after its position.
@@ -62,7 +71,10 @@ class Reader(Client):
         raise NotImplementedError
 
     async def open(self, terms: Terms) -> None:
-        """Connect. Unless told to seek, start after what was last acknowledged."""
+        """Connect. Unless told to seek, start after what was last acknowledged.
+
+        Raise CheckpointError if a position to seek is of a log that has since been made anew.
+        """
 
     def read(self) -> AsyncGenerator[Messages, None]:
         """Yield what is waiting, some thousands at most, and never wait to fill a batch.
@@ -83,8 +95,9 @@ class Reader(Client):
 
 
 class Writer(Client):
-    transactions: Transactions | None = None
-    """Optional: two-phase commit."""
+    transactional_id: str | None = None
+    """Set before `open` where `commit` is to be used instead of `write`. It is the same in every
+    run of one sink from one checkpoint. `open` must end any transaction that is left under it."""
     keyed: bool = False
     """Whether messages have keys. If so, the sink has the option `key`."""
     most_at_once: int | None = None
@@ -100,4 +113,14 @@ class Writer(Client):
 
         `keys` is None unless the writer is `keyed`, and only a message with a key is a tombstone.
         """
+        raise NotImplementedError
+
+    async def commit(
+        self, number: int, payloads: Sequence[bytes | None], keys: Sequence[bytes | None] | None
+    ) -> None:
+        """Optional, for exactly-once output: store the messages and the number, all or nothing."""
+        raise NotImplementedError
+
+    async def committed(self) -> int | None:
+        """The number of the last `commit` under `transactional_id`, if the broker has one."""
         raise NotImplementedError

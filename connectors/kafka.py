@@ -29,6 +29,7 @@ connector = broker_connector(
         **_SETTINGS,
     },
     sink_options=KEY_OPTION | _SETTINGS,
+    exactly_once=True,
     requires="confluent_kafka",
     extra="kafka",
 )

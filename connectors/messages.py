@@ -1,7 +1,8 @@
 """Makes a source of a broker's `Reader`, and a sink of its `Writer`."""
 
 import logging
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,9 +20,11 @@ from flowgraph.connectors.formats.messages import message_decoder, message_encod
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import Turns
 from flowgraph.connectors.registry import Connector
+from flowgraph.connectors.write_ahead import WriteAhead, cannot_carry_on
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
-from flowgraph.core.connector import Chunk, Position, Rejection, Sink, Source, Terms
+from flowgraph.core.connector import Chunk, Position, Rejection, Sink, Source, Terms, empty_chunk
+from flowgraph.core.threads import in_thread
 
 _log = logging.getLogger("flowgraph")
 _FORMAT = {
@@ -30,6 +33,8 @@ _FORMAT = {
 }
 KEY_OPTION = {"key": "the column, or columns with commas, that is each message's key"}
 _KEYS_A_TURN = 1024
+_WITNESSED = "witnessed"
+_Bytes = Sequence[bytes | None]
 
 
 def broker_connector(
@@ -64,6 +69,8 @@ class MessageSource(Source):
         self._keys: envelope.Keys | None = None
         """Set where a tombstone deletes a row."""
         self._read_to: dict[str, Position] = {}
+        self._run = None if self.seekable else uuid.uuid4().hex
+        """The witness of positions that mean nothing to a later run."""
         self._connection, self._ended = Connection(reader, self._open_reader), False
         self._acknowledging: anyio.CancelScope | None = None
 
@@ -71,7 +78,9 @@ class MessageSource(Source):
         self._read_to = dict(positions)
 
     async def open(self, terms: Terms) -> None:
-        self._terms = terms
+        # A checkpoint needs every partition, and itself knows which windows were delivered.
+        as_stateful = replace(terms, stateful=True, acknowledges=True, acknowledges_at_end=False)
+        self._terms = as_stateful if terms.checkpointed else terms
         self._decoder.open(terms, self.link)
         if terms.primary_key and not self._decoder.deletes:
             self._keys = envelope.Keys(terms.primary_key, self.schema, self._options)
@@ -97,7 +106,9 @@ class MessageSource(Source):
     async def acknowledge(
         self, partition: str, position: Position, receipts: Sequence[Any]
     ) -> None:
-        link = self._reader.link
+        link, (position, witness) = self._reader.link, _apart(position)
+        if self._run and self._terms.checkpointed and witness != self._run:
+            return None
         while True:
             with (
                 anyio.CancelScope() as self._acknowledging,
@@ -117,14 +128,18 @@ class MessageSource(Source):
 
     async def _open_reader(self) -> None:
         if self.seekable and self._read_to:
-            self._reader.seek(dict(self._read_to))
+            pairs = {partition: _apart(each) for partition, each in self._read_to.items()}
+            self._reader.witnesses = {partition: each[1] for partition, each in pairs.items()}
+            self._reader.seek({partition: each[0] for partition, each in pairs.items()})
         await self._reader.open(self._terms)
 
     async def _chunk(self, messages: Messages) -> Chunk:
         partition, positions, payloads = messages.partition, messages.positions, messages.payloads
         if not payloads:
-            batch, nowhere = Batch.empty(self.schema.types), lambda _: ("", None)
-            return Chunk(batch, nowhere, partition=partition, backlog=messages.backlog)
+            nothing = replace(empty_chunk(self.schema), partition=partition)
+            is_placed = self._terms.checkpointed and messages.after is not None
+            kept = self._keep(messages, [messages.after]) if is_placed else ()
+            return replace(nothing, backlog=messages.backlog, positions=kept)
 
         def locate(place: int) -> tuple[str, Any]:
             where = f"partition {partition}, " if partition else ""
@@ -141,7 +156,6 @@ class MessageSource(Source):
             batch = batch.beside(Batch.of(added).take(places))
         if tombstones and self._keys:
             batch, places = await _with_deletions(batch, places, messages, self._keys, bad)
-        self._read_to[partition] = positions[-1]
         found = ((*locate(place), bad[place]) for place in sorted(bad))
         return Chunk(
             batch,
@@ -149,10 +163,25 @@ class MessageSource(Source):
             [Rejection(where, reason, content) for where, content, reason in found],
             partition,
             backlog=messages.backlog,
-            positions=positions,
+            positions=self._keep(messages, positions),
             receipts=messages.receipts,
             places=places,
         )
+
+    def _keep(self, messages: Messages, positions: Sequence[Position]) -> Sequence[Position]:
+        """Note the last one. A checkpoint takes only that, so only that one gets its witness."""
+        witness = self._run or messages.witness
+        if self._terms.checkpointed and witness is not None:
+            positions = [*positions[:-1], {_WITNESSED: [positions[-1], witness]}]
+        self._read_to[messages.partition] = positions[-1]
+        return positions
+
+
+def _apart(position: Position) -> Sequence[Any]:
+    """The reader's own position, and its witness or None."""
+    is_pair = isinstance(position, dict) and _WITNESSED in position
+    pair: Sequence[Any] = position[_WITNESSED] if is_pair else (position, None)
+    return pair
 
 
 async def _with_deletions(
@@ -182,17 +211,22 @@ class MessageSink(Sink):
         with options.link().explained():
             self._writer = writer = make(location, options)
         self.link = writer.link = options.link(*writer.outages)
-        self.transactions = writer.transactions
+        self._ahead = WriteAhead(self._commit)
+        self.transactions = None if type(writer).commit is Writer.commit else self._ahead
+        self._committed: int | None = None
+        """The number that the broker held when last heard from."""
         self._options, self._encoder = options, message_encoder(options)
         self._key = options.text("key") if writer.keyed else None
         self.takes_changes = bool(self._key)
         self._keys: envelope.Keys | None = None
         self._gone: dict[bytes | None, None] = {}
         """The keys whose rows this step has retracted, and not replaced so far."""
-        self._connection = Connection(writer, writer.open)
+        self._connection = Connection(writer, self._open_writer)
 
     async def open(self, schema: pa.Schema) -> None:
-        self._schema = schema
+        self._schema, self._ahead.early = schema, self.delivery == "at_least_once"
+        if self._ahead.holds_back:
+            self._writer.transactional_id = self._ahead.name
         self._encoder.open(self._writer.link)
         if self._key:
             self._keys = envelope.Keys(self._key.split(","), schema, self._options)
@@ -227,17 +261,63 @@ class MessageSink(Sink):
             await turns.share()
         return keys
 
-    async def _send(
-        self, payloads: Sequence[bytes | None], keys: Sequence[bytes | None] | None
-    ) -> None:
-        async def attempt(part: slice) -> None:
+    async def _send(self, payloads: _Bytes, keys: _Bytes | None) -> None:
+        if not self._ahead.holds_back:
+            return await self._write(payloads, keys)
+        if self._committed is None:  # No ticket may hold rows before the broker holds a number.
+            await self._persist(anyio.lowlevel.checkpoint)
+        columns = [payloads, keys] if keys else [payloads]
+        return self._ahead.add(Batch.of([pa.array(each, pa.binary()) for each in columns]))
+
+    async def _write(self, payloads: _Bytes, keys: _Bytes | None) -> None:
+        size = self._writer.most_at_once or len(payloads) or 1
+        for start in range(0, len(payloads), size):
+            part = slice(start, start + size)
+            await self._persist(partial(self._writer.write, payloads[part], keys and keys[part]))
+
+    async def _commit(self, number: int, messages: Batch) -> None:
+        payloads, *keyed = await in_thread(_as_lists, messages)
+        keys = keyed[0] if keyed else None
+
+        async def attempt() -> None:
+            if self._committed != number:
+                await self._writer.commit(number, payloads, keys)
+                self._committed = number
+
+        await (self._write(payloads, keys) if self._ahead.early else self._persist(attempt))
+
+    async def _persist(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def attempt() -> None:
             try:
                 await self._connection.open()
-                await self._writer.write(payloads[part], keys and keys[part])
+                await work()
             except self._writer.link.outages:
                 await self.close(complete=False)
                 raise
 
-        size = self._writer.most_at_once or len(payloads) or 1
-        for start in range(0, len(payloads), size):
-            await self._writer.link.persist(partial(attempt, slice(start, start + size)))
+        await self._writer.link.persist(attempt)
+
+    async def _open_writer(self) -> None:
+        writer, ahead = self._writer, self._ahead
+        await writer.open()
+        if not ahead.holds_back:
+            return
+        is_first = self._committed is None
+        number = None if is_first and ahead.was_early else await writer.committed()
+        if number is None:
+            if is_first and ahead.shown < ahead.number:
+                problem = "no longer records whether it has the checkpoint's last messages"
+                choice = "Send them again by one run with delivery=at_least_once"
+                raise cannot_carry_on(writer.link.where, problem, choice)
+            await writer.commit(number := ahead.shown, [], None)
+        ahead.check(writer.link.where, number)
+        self._committed = number
+
+
+def _as_lists(messages: Batch) -> list[list[bytes | None]]:
+    """In pieces, between which the loop gets the GIL."""
+    lists: list[list[bytes | None]] = [[] for _ in range(messages.width)]
+    for piece in messages.pieces(8192):
+        for values, column in zip(lists, piece.columns(), strict=True):
+            values += column.to_numpy(zero_copy_only=False).tolist()
+    return lists

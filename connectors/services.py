@@ -27,6 +27,7 @@ def _database(kind: str, **about: Any) -> Connector:
             "key": "the column, or columns with commas, by which a row is updated in place",
             "existing": "keep or replace, for the rows that are there already",
         },
+        exactly_once=True,
         **about,
     )
 

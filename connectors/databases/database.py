@@ -13,7 +13,7 @@ from flowgraph.core.threads import in_thread
 Row = tuple[Any, ...]
 Convert = Callable[[Any], Any]
 """Takes a value that is not None."""
-LEDGER = "_flowgraph_runs"
+LEDGER, UNDO = "_flowgraph_runs", "_flowgraph_undo"
 ROWS_AT_ONCE = 2048
 _Result = TypeVar("_Result")
 
@@ -36,7 +36,7 @@ class Database:
         self.name = options.text("table") or ""
         if not self.name or "\0" in self.name:
             raise options.error("name the table, as in ?table=visits.")
-        self.table, self.ledger = quoted(self.name), LEDGER
+        self.table, self.ledger, self.undo = quoted(self.name), LEDGER, UNDO
         self.link = options.link()
         self.link.where += f"?table={self.name}"  # Several sinks may share a database.
         self._connection: Any = None
@@ -120,7 +120,7 @@ class Database:
         raise NotImplementedError
 
     def columns(self, table: str) -> dict[str, str]:
-        """The declared type of each column of `self.table` or `self.ledger`, if that exists."""
+        """The declared type of each column of `self.table` or one of our own, if that exists."""
         raise NotImplementedError
 
     def prepare(self, names: Sequence[str]) -> None:

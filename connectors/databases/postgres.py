@@ -12,7 +12,7 @@ import pyarrow as pa
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.array import ListDumper
 
-from flowgraph.connectors.databases.database import LEDGER, Convert, Database, Row, quoted
+from flowgraph.connectors.databases.database import LEDGER, UNDO, Convert, Database, Row, quoted
 from flowgraph.connectors.formats.json_rows import JSON
 from flowgraph.connectors.options import Options
 from flowgraph.core import types
@@ -51,6 +51,7 @@ class Postgres(Database):
         *schema, self._bare_name = self.name.split(".", 1)
         self.table = ".".join(map(quoted, [*schema, self._bare_name]))
         self.ledger = ".".join(map(quoted, [*schema, LEDGER]))
+        self.undo = ".".join(map(quoted, [*schema, UNDO]))
         try:
             given = conninfo_to_dict("postgresql://" + location.partition("://")[2])
         except psycopg.Error:  # Its message would repeat a part of the password.

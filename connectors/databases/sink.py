@@ -1,19 +1,20 @@
 """A table that is kept equal to a view."""
 
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from functools import partial
 
 import pyarrow as pa
 
-from flowgraph.connectors.databases.database import ROWS_AT_ONCE, Database, Row, converted, quoted
+from flowgraph.connectors.databases.database import Database, quoted
+from flowgraph.connectors.databases.editor import Editor
+from flowgraph.connectors.databases.undo import UndoLog
 from flowgraph.connectors.options import Options
+from flowgraph.connectors.write_ahead import WriteAhead, cannot_carry_on
 from flowgraph.core.batch import Batch
 from flowgraph.core.conform import fold
 from flowgraph.core.connector import Sink
 from flowgraph.core.errors import ConnectorError, suggest
-from flowgraph.core.pyvalues import python_values
+from flowgraph.core.saved import Saved
 
 
 class TableSink(Sink):
@@ -21,7 +22,8 @@ class TableSink(Sink):
 
     So a commit whose answer was lost is not repeated, a flow notices that another has replaced its
     rows, and the next run can tell whether the table holds more rows than flows have put there.
-    State: the rows of one step.
+    With a checkpoint, a run lasts through restarts, and a step is all that lies between two
+    checkpoints. State: the rows of one step.
     """
 
     takes_changes = True
@@ -33,6 +35,9 @@ class TableSink(Sink):
         self._run, self._step = uuid.uuid4().hex, 0
         self._grows = self._resumes = False
         self._pending: list[Batch] = []
+        self._ahead, self.transactions = WriteAhead(self._deliver, self._merge), self
+        self._forgotten = 0
+        """The last step that can no longer be undone."""
 
     def expect(self, *, grows: bool, resumes: bool) -> None:
         self._grows, self._resumes = grows, resumes
@@ -45,20 +50,39 @@ class TableSink(Sink):
                     f"key={name} names no column. {suggest(name, schema.names)}"
                 )
         self._key = [folded.index(fold(name)) for name in self._key_names]
+        self._undo, ahead = UndoLog(self._db, self._run, schema), self._ahead
         try:
-            await self._db.persist(self._take_table, writing=True)
+            self._step = await self._db.persist(self._take_table, writing=True)
+            if self._step > ahead.number:
+                ahead.number = ahead.shown = self._step
         except BaseException:
             await self._db.close()
             raise
 
     async def write(self, batch: Batch) -> None:
-        self._pending.append(batch)
+        (self._ahead.add if self._ahead.holds_back else self._pending.append)(batch)
 
     async def flush(self) -> None:
         if self._pending:
-            self._step += 1
-            await self._db.persist(self._apply, writing=True)
-            self._pending = []
+            await self._db.persist(
+                partial(self._apply, self._step + 1, self._pending), writing=True
+            )
+            self._step, self._pending = self._step + 1, []
+
+    async def begin(self, name: str, ticket: Saved) -> None:
+        self._run, self._ahead.early = name, self.delivery == "at_least_once"
+        await self._ahead.begin(name, ticket)
+
+    async def prepare(self) -> Saved:
+        if self._ahead.early:
+            self._ahead.number = self._ahead.shown = self._step
+        return await self._ahead.prepare()
+
+    async def commit(self, ticket: Saved) -> None:
+        await self._ahead.commit(ticket)
+        if self._keeps_undo and ticket["number"] > self._forgotten:
+            await self._db.persist(partial(self._undo.forget, ticket["number"]), writing=True)
+            self._forgotten = ticket["number"]
 
     async def close(self, *, complete: bool) -> None:
         try:
@@ -67,7 +91,24 @@ class TableSink(Sink):
         finally:
             await self._db.close()
 
-    def _take_table(self) -> None:
+    async def _deliver(self, step: int, rows: Batch) -> None:
+        if step > self._step:
+            await self._db.persist(partial(self._apply, step, [rows]), writing=True)
+            self._step = step
+
+    def _merge(self, batches: list[Batch]) -> Batch:
+        if self._grows:
+            return Batch.concat(batches)
+        from flowgraph.core.state.netting import consolidate
+
+        return consolidate(batches).expanded().compact()
+
+    @property
+    def _keeps_undo(self) -> bool:
+        return self._ahead.early and not self._grows
+
+    def _take_table(self) -> int:
+        """Returns the step that it is at."""
         db, schema = self._db, self._schema
         db.prepare(schema.names)
         if not db.columns(db.ledger):
@@ -75,23 +116,50 @@ class TableSink(Sink):
                 f"CREATE TABLE {db.ledger} "
                 "(run TEXT PRIMARY KEY, name TEXT, step BIGINT, written BIGINT)"
             )
+        recorded = self._recorded_step()
+        if (recorded or self._ahead.shown) and not db.columns(db.table):
+            raise cannot_carry_on(db.link.where, "has been dropped since the checkpoint")
         found = db.columns(db.table) or self._create()
         spelled = {fold(name): name for name in found} | {name: name for name in found}
-        self._columns = {}
+        columns = {}
         for name in schema.names:
             if not (theirs := spelled.get(name) or spelled.get(fold(name))):
                 raise self._options.error(
                     f"the table {db.name} has no column {name}. Add it, or name another table."
                 )
-            self._columns[theirs] = found[theirs]
-        if self._key:
-            self._upsert = self._upsertion()
+            columns[theirs] = found[theirs]
+        self._editor = Editor(
+            db, schema, columns, self._key, grows=self._grows, shares=self._existing == "keep"
+        )
         self._has_other_columns = len(found) > len(schema)
+        if self._keeps_undo:
+            self._undo.create()
+        if recorded is not None:
+            return self._carry_on(recorded)
+        self._ahead.check(db.link.where, 0)
         # A finite run leaves the old rows until it has new ones. A live view may long stay empty.
         if self._resumes:
             self._claim()
         else:
             self._refuse_strange_rows()
+        return 0
+
+    def _carry_on(self, recorded: int) -> int:
+        db, ahead = self._db, self._ahead
+        if not self._grows:
+            own = f"SELECT written FROM {db.ledger} WHERE run = {db.mark(1)}"
+            [(held, written)] = db.run(f"SELECT count(*), ({own}) FROM {db.table}", self._run)
+            if held < written:
+                raise cannot_carry_on(db.link.where, "has lost rows since the checkpoint")
+        if recorded > ahead.number:
+            if self._grows and (ahead.early or ahead.was_early):
+                return recorded
+            if len(opposites := self._undo.after(ahead.number)) == recorded - ahead.number:
+                self._advance(recorded, ahead.number, [self._merge(opposites)])
+                self._undo.forget(recorded)
+                return ahead.number
+        ahead.check(db.link.where, recorded)
+        return recorded
 
     def _create(self) -> dict[str, str]:
         db, names = self._db, self._schema.names
@@ -103,23 +171,6 @@ class TableSink(Sink):
         elif not self._grows:
             db.index(columns, unique=False)
         return db.columns(db.table)
-
-    def _upsertion(self) -> str:
-        db, names = self._db, [quoted(name) for name in self._columns]
-        key = ", ".join(names[place] for place in self._key)
-        updates = ", ".join(f"{name} = excluded.{name}" for name in names)
-        statement = (
-            f"{db.insertion(list(self._columns))} ON CONFLICT ({key}) DO UPDATE SET {updates}"
-        )
-        try:
-            db.run(f"EXPLAIN {statement}", *[None] * len(names)).fetchall()
-        except db.failure as error:
-            if "ON CONFLICT" not in str(error):
-                raise
-            raise self._options.error(
-                f"the table {db.name} has no unique index on ({key}). Add one, or leave out key=."
-            ) from None
-        return statement
 
     def _refuse_strange_rows(self) -> None:
         if self._existing:
@@ -155,73 +206,26 @@ class TableSink(Sink):
         found = db.run(f"SELECT step FROM {db.ledger} WHERE run = {db.mark(1)}", self._run)
         return next((step for (step,) in found.fetchall()), None)
 
-    def _apply(self) -> None:
-        db, change = self._db, sum(int(batch.counts().sum()) for batch in self._pending)
-        if self._step == 1 and not self._resumes:
+    def _apply(self, step: int, batches: list[Batch]) -> None:
+        if step == 1 and not self._resumes:
             self._claim()
+        if self._advance(step - 1, step, batches) and self._keeps_undo:
+            self._undo.add(step, Batch.concat(batches))
+
+    def _advance(self, before: int, after: int, batches: list[Batch]) -> bool:
+        """False if that has been done."""
+        db, change = self._db, sum(int(batch.counts().sum()) for batch in batches)
         counted = db.run(
-            f"UPDATE {db.ledger} SET step = step + 1, written = written + {db.mark(1)} "
-            f"WHERE run = {db.mark(2)} AND step = {db.mark(3)}",
-            *(change, self._run, self._step - 1),
+            f"UPDATE {db.ledger} SET step = {db.mark(1)}, written = written + {db.mark(2)} "
+            f"WHERE run = {db.mark(3)} AND step = {db.mark(4)}",
+            *(after, change, self._run, before),
         )
         if not counted.rowcount:
-            if self._recorded_step() == self._step:
-                return
+            if self._recorded_step() == after:
+                return False
             raise ConnectorError(
                 f"{db.link.where}: the table {db.name} has lost this flow's rows, to another sink "
                 "or a restored backup. Give each sink its own table, and start the flow again."
             )
-        if self._key:
-            self._apply_by_key()
-        else:
-            self._delete(range(len(self._columns)), Counter(self._rows(-1)))
-            db.insert(list(self._columns), self._rows(1))
-
-    def _apply_by_key(self) -> None:
-        """A changed row is updated in place, so its other columns and what refers to it stay."""
-        db, overwrites = self._db, self._grows or self._existing == "keep"
-        gone = set(self._rows(-1, self._key))
-        keys = list(self._rows(1, self._key))
-        added = dict(zip(keys, self._rows(1), strict=True))
-        with_null = {key for key in added if None in key}  # No index finds these in conflict.
-        known = [key for key in added if (overwrites or key in gone) and key not in with_null]
-        updated = [added.pop(key) for key in known]
-        gone.difference_update(known)
-        deleted = self._delete(self._key, dict.fromkeys(gone | with_null, 1))
-        repeats = len(keys) > len(added) + len(updated) or (deleted > len(gone) and not overwrites)
-        if repeats and not self._grows:
-            raise ConnectorError(
-                f"{db.link.where}: two rows of the view have the same key. "
-                f"Add columns to key={','.join(self._key_names)}, or leave it out."
-            )
-        if updated:
-            db.run_many(self._upsert, updated)
-        if added:
-            db.insert(list(self._columns), added.values())
-
-    def _delete(self, places: Sequence[int], counts: Mapping[Row, int]) -> int:
-        """Delete as many rows with each of these values. An index cannot serve one statement for
-        NULL and other values alike, so each pattern of NULLs has its own.
-        """
-        by_pattern: dict[tuple[bool, ...], list[Row]] = defaultdict(list)
-        for row, count in counts.items():
-            present = tuple(value is not None for value in row)
-            by_pattern[present].append((*compress(row, present), count))
-        columns, deleted = [list(self._columns.items())[place] for place in places], 0
-        for present, rows in by_pattern.items():
-            equal = dict(compress(columns, present))
-            null = {name: type_ for name, type_ in columns if name not in equal}
-            deleted += self._db.run_many(self._db.deletion(equal, null), rows)
-        return deleted
-
-    def _rows(self, weight: int, places: Sequence[int] = ()) -> Iterator[Row]:
-        """The step's additions or retractions as the driver takes them: these columns, or all."""
-        places = places or range(len(self._schema))
-        types = [self._schema.field(place).type for place in places]
-        makers = [(python_values(type_), self._db.dumper(type_)) for type_ in types]
-        for batch in self._pending:
-            for piece in batch.select(places).filter(batch.counts() == weight).pieces(ROWS_AT_ONCE):
-                columns = zip(makers, piece.columns(), strict=True)
-                yield from zip(
-                    *(converted(read(each), dump) for (read, dump), each in columns), strict=True
-                )
+        self._editor.apply(batches)
+        return True

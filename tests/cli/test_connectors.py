@@ -10,6 +10,13 @@ def test_each_scheme_is_listed_with_its_options(flowgraph):
     assert "    poll " in done.out
 
 
+def test_each_sink_says_how_often_it_delivers(flowgraph):
+    for scheme in ("file", "kafka", "sqlite", "postgresql"):
+        assert "as a sink, exactly once with a checkpoint" in flowgraph(f"connectors {scheme}").out
+    for scheme in ("redis", "nats", "mqtt", "https", "memory"):
+        assert "as a sink, at least once" in flowgraph(f"connectors {scheme}").out
+
+
 def test_a_missing_extra_says_what_to_install(flowgraph, monkeypatch):
     absent = Connector(requires="no_such_client", extra="pigeon")
     monkeypatch.setitem(registry._connectors, "pigeon", absent)

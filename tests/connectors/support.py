@@ -1,7 +1,10 @@
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
 
@@ -89,3 +92,42 @@ def tables(draw, columns=SCALARS):
         for name, (type_, values) in columns.items()
     }
     return pa.table({"id": pa.array(range(size), types.INTEGER), **drawn})
+
+
+class Job:
+    """Drives a sink as a flow with a checkpoint does, one run after another."""
+
+    def __init__(self, url, schema=None, grows=True, **options):
+        self.url, self.options, self.grows, self.ticket = url, options, grows, None
+        self.schema, self.name = schema or pa.schema({"n": types.INTEGER}), uuid4().hex
+
+    @asynccontextmanager
+    async def run(self, crashes=False, **options):
+        self.sink = sink = open_sink(self.url, self.options | options)
+        sink.expect(grows=self.grows, resumes=False)
+        await sink.transactions.begin(self.name, self.ticket)
+        await sink.open(self.schema)
+        complete = False
+        try:
+            if self.ticket:
+                await sink.transactions.commit(self.ticket)
+            yield self
+            if not crashes:
+                await self.checkpoint()
+                complete = True
+        finally:
+            await sink.close(complete=complete)
+
+    async def step(self, *columns, weights=None):
+        await self.sink.write(Batch.of([*map(pa.array, columns)], weights and np.array(weights)))
+        await self.sink.flush()
+
+    async def checkpoint(self, commits=True):
+        self.ticket = await self.sink.transactions.prepare()
+        if commits:
+            await self.sink.transactions.commit(self.ticket)
+
+    async def send(self, *columns, **options):
+        async with self.run(**options):
+            if columns:
+                await self.step(*columns)

@@ -257,9 +257,10 @@ async def test_a_commit_whose_answer_is_lost_is_not_repeated(table, monkeypatch)
     attempt, losses = Database.attempt, iter([True, False] * 2)
 
     def unanswered(*arguments):
-        attempt(*arguments)
+        answer = attempt(*arguments)
         if next(losses):
             raise ConnectionError("the answer was lost")
+        return answer
 
     monkeypatch.setattr(Database, "attempt", unanswered)
     await table.send("ab", "SELECT k FROM t")

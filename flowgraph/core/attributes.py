@@ -91,7 +91,7 @@ class Attributes:
             thing.restore(state.pop(_OWN))
         transient = _transient(thing)
         for name, value in state.items():
-            if (name in self._varied or name not in fresh) and name not in transient:
+            if name in self._varied and name not in transient:
                 object.__setattr__(thing, name, value)
         for name in fresh.keys() & deleted:
             object.__delattr__(thing, name)

@@ -85,6 +85,7 @@ class Classes:
 
 
 def _loaded(base: type = object) -> Iterator[type]:
-    for kind in type.__subclasses__(base):
+    kinds: list[type] = type.__subclasses__(base)
+    for kind in kinds:
         yield kind
         yield from _loaded(kind)

@@ -24,7 +24,9 @@ import shapely
 
 import flowgraph as fg
 from flowgraph.core.calling import UserCode
+from flowgraph.core.classes import Classes
 from flowgraph.core.errors import CheckpointError
+from flowgraph.core.packing import Packer
 from flowgraph.core.time import END, SECOND
 from flowgraph.operators.applied import Applied
 from flowgraph.operators.keyed import Keyed
@@ -114,6 +116,18 @@ def test_a_value_comes_back_with_its_type(value):
     assert back == value if type(value) is int else repr(back) == repr(value)
 
 
+def test_the_stored_format_stays_as_it_is():
+    tree = Packer(classes := Classes()).pack([(1, 2**64), {"a": Fix(1, 2)}, deque([Mode.BUSY], 3)])
+    assert tree == [
+        "list",
+        ["tuple", 1, ["int", "0x10000000000000000"]],
+        ["dict", ["list", "a"], ["list", [0, 1, 2]]],
+        ["deque", ["list", [1, "BUSY"]], 3],
+    ]
+    assert classes.save() == [[__name__, "Fix", "lon", "lat"], [__name__, "Mode"]]
+    assert list(keyed(Holder).save()) == ["pile", "count", "newest", "attributes", "journal"]
+
+
 def test_an_object_under_two_names_is_still_one():
     def change(process):
         process.trips = [[1], [2]]
@@ -195,7 +209,7 @@ def test_a_class_is_never_imported_and_may_gain_a_field(monkeypatch):
         monkeypatch.setitem(sys.modules, "trips", SimpleNamespace(Trip=kind))
         return kind
 
-    old = keyed(type("Driver", (Holder,), {"__init__": lambda self: None}))
+    old = keyed(Holder)
     step(old, [(0, 1.0, 0)])
     [seat] = old._seats.values()
     seat.process.trip = define()(5)

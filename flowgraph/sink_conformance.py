@@ -55,9 +55,11 @@ class _Job:
         """A ticket, and the number of rows up to it."""
 
     @asynccontextmanager
-    async def run(self, *, crashes: bool = False, **more: str) -> AsyncIterator[None]:
+    async def run(self, *, crashes: bool = False, early: bool = False) -> AsyncIterator[None]:
         location, options = parse_url(self._destination.sink)
-        self._sink = sink = open_sink(location, options | more)
+        self._sink = sink = open_sink(
+            location, options | {"delivery": "at_least_once" if early else "exactly_once"}
+        )
         assert sink.transactions is not None, "the sink has no transactions"
         self._transactions, (ticket, self.written) = sink.transactions, self.stored
         sink.expect(grows=True, resumes=False)
@@ -72,8 +74,8 @@ class _Job:
                 complete = True
         finally:
             await sink.close(complete=complete)
-        if complete:
-            assert await self._seen() == list(range(self.written)) or more, "rows differ"
+        if complete and not early:
+            assert await self._seen() == list(range(self.written)), "rows were lost or repeated"
 
     async def do(self, steps: str) -> None:
         for step in steps.split():
@@ -178,9 +180,9 @@ class SinkConformance:
         self, destination: Destination
     ) -> None:
         job = _Job(destination)
-        async with job.run(crashes=True, delivery="at_least_once"):
+        async with job.run(crashes=True, early=True):
             await job.do("write prepare store commit write")
             await job.shows(range(200), "rows wait for the checkpoint")
-        async with job.run(delivery="at_least_once"):
+        async with job.run(early=True):
             await job.do("write write")
         await job.shows([*range(300), *range(100, 200)], "a restart took rows back")

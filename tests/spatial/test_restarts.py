@@ -22,6 +22,7 @@ from flowgraph.core.time import BEGINNING, END, SECOND
 from flowgraph.core.types import BYTES, FLOAT, TEXT
 from flowgraph.functions import call
 from flowgraph.plan.followed import tell_followed
+from flowgraph.plan.rowwise import Scan
 from flowgraph.spatial import GeoSet, shapes
 from flowgraph.spatial.crossings import plan_crossings
 from flowgraph.spatial.joining import JoinSpec
@@ -305,7 +306,7 @@ JOIN = "SELECT truck FROM pings JOIN towns t ON ST_Contains(t.geometry, ST_Point
 
 
 @pytest.mark.parametrize(
-    ("query", "is_only_followed"),
+    ("query", "expected"),
     [
         ("SELECT * FROM crossings(pings, towns, key => truck)", True),
         (f"{JOIN} WHERE t.id <> 'A'", True),
@@ -313,10 +314,11 @@ JOIN = "SELECT truck FROM pings JOIN towns t ON ST_Contains(t.geometry, ST_Point
         ("SELECT count(*) FROM towns", False),
     ],
 )
-def test_only_a_plain_query_needs_the_rows_of_a_set(query, is_only_followed):
-    flow, towns = fg.Flow(), GeoSource(GeoSet(TOWNS))
+def test_only_a_plain_query_needs_the_rows_of_a_set(query, expected):
+    flow = fg.Flow()
     flow.source("pings", ping_table([(1, 0, 0.5, 0.5)]))
-    flow.source("towns", towns)
+    flow.source("towns", GeoSet(TOWNS))
     flow.sql(query)
-    tell_followed(flow._graph())
-    assert towns.is_only_followed == is_only_followed
+    tell_followed(graph := flow._graph())
+    sources = [each.origin.source for each in graph.nodes if isinstance(each, Scan)]
+    assert all(each.is_only_followed for each in sources if isinstance(each, GeoSource)) == expected

@@ -89,7 +89,7 @@ class FileAssembly(FileLog):
             raise cannot_carry_on(str(self._file), f"has been {fate} since the checkpoint")
 
     def _edition_in_place(self) -> bytes | None:
-        with suppress(FileNotFoundError, pa.ArrowInvalid), self._read_back() as reader:
+        with suppress(OSError, pa.ArrowInvalid), self._read_back() as reader:
             found: bytes | None = (reader.schema.metadata or {}).get(_EDITION)
             return found
         return None

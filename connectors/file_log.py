@@ -163,6 +163,7 @@ class EarlyFileLog(FileLog):
 
     def open(self, schema: pa.Schema) -> None:
         super().open(schema)
+        self._note_is_durable = False
         self.flush()
 
     def flush(self) -> None:
@@ -172,6 +173,10 @@ class EarlyFileLog(FileLog):
             with os.fdopen(os.open(self._note, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as note:
                 note.write(_SPAN.pack(piece.start, piece.end) + self._name)
                 note.truncate()
+            if not self._note_is_durable:
+                sync(self._note)
+                sync(self._note.parent)
+                self._note_is_durable = True
             self._put(piece)
             self._last = piece.then()
 

@@ -6,6 +6,7 @@ import ssl
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -150,6 +151,8 @@ class JetStreamReader(_Connection, LogReader):
                 "so a flow could lose them. Read a stream whose retention is limits."
             )
         last, self._created = about.state.last_seq, str(about.created)
+        if witness := self.witnesses.get(""):
+            self._take_up(*witness, about.state.first_seq)
         kept = await self._kept_place() if self._group else None
         if self._after is None:
             self._after = (last if self._from_latest else 0) if kept is None else kept
@@ -164,6 +167,8 @@ class JetStreamReader(_Connection, LogReader):
                 "", self._after, ()
             )  # Or the next run would skip what came since.
         self._check_kept(self._after, about.state.first_seq)
+        if terms.checkpointed and not self._after:  # What is dropped from now on is a loss.
+            self._clear = {0: max(0, about.state.first_seq - 1)}
         self._end = last if self._end is None else self._end
         consumer = await self._js.add_consumer(
             self._stream,
@@ -176,6 +181,21 @@ class JetStreamReader(_Connection, LogReader):
             num_replicas=1,
         )
         self._consumer, self._backlog = consumer.name, bool(consumer.num_pending)
+
+    def _take_up(self, created: str, clear: int, first: int) -> None:
+        if created != self._created:
+            self._report_new_log()
+            self._after, self._clear = 0, {}
+            return
+        if not clear and first > 1:  # It was empty then, and so has dropped what came since.
+            self._report_loss(0)
+        self._clear = {self._after: max(clear, self._clear.get(self._after, 0))}
+
+    def _witness(self) -> list[Any]:
+        return [self._created, self._clear.get(self._after, self._after)]
+
+    def _news_of_none(self) -> Messages:
+        return Messages("", backlog=self._backlog, after=self._after, witness=self._witness())
 
     async def _kept_place(self) -> int | None:
         try:
@@ -192,7 +212,7 @@ class JetStreamReader(_Connection, LogReader):
         return None
 
     async def read(self) -> AsyncGenerator[Messages, None]:
-        yield Messages("", backlog=self._backlog)
+        yield self._news_of_none()
         delivered = owed = 0
         while self._backlog or not self.finite:
             owed = owed or await self._pull()
@@ -203,8 +223,8 @@ class JetStreamReader(_Connection, LogReader):
             owed, delivered = owed - len(taken), delivered + len(taken)
             if not taken:
                 self._backlog = False
-                yield Messages("")
                 await self._pass_other_subjects(delivered)
+                yield self._news_of_none()
                 continue
             newest = taken[-1].metadata
             if newest.sequence.consumer != delivered:
@@ -212,8 +232,9 @@ class JetStreamReader(_Connection, LogReader):
             owed, self._backlog = owed or await self._pull(), bool(newest.num_pending)
             messages = self._messages(taken)
             await self._advance(messages.positions)
-            yield messages
+            yield replace(messages, witness=self._witness())
         await self._clear_to(self._end or 0)
+        yield self._news_of_none()
 
     async def _advance(self, positions: Sequence[int]) -> None:
         """A gap is other subjects' messages, unless the stream no longer reaches back to it."""

@@ -31,6 +31,7 @@ from flowgraph.connectors.kafka_claim import Claim
 from flowgraph.connectors.kafka_client import PATIENCE, Topic
 from flowgraph.connectors.kafka_run import DETAILS, Run
 from flowgraph.connectors.options import Options
+from flowgraph.connectors.resuming import made_anew, witness_of
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
 from flowgraph.core.threads import in_thread
@@ -70,6 +71,7 @@ class KafkaReader(Reader):
         self.resumes = bool(self._group) or self._from_latest
         self._ends: dict[int, int] | None = None
         """Where each partition ended when the flow first reached the cluster."""
+        self._firsts: dict[int, int] = {}
         self._sought: dict[int, int] = {}
         self._done: dict[int, TopicPartition] = {}
         self._details = [name for name in DETAILS if options.text(name)]
@@ -92,6 +94,8 @@ class KafkaReader(Reader):
         self._reading, self._next = set[int](), dict(self._sought)
         self._runs = defaultdict[int, Run](lambda: Run(self._details))
         self._news: list[Messages] = []
+        self._passed: dict[int, int] = {}
+        """Where partitions have just been seen to end, which may be past a transaction's marker."""
         self._claim: Claim | None = None
         await self._call(self._survey)
 
@@ -106,7 +110,7 @@ class KafkaReader(Reader):
         else:
             await self._call(self._take, self._all)
         looked = time.monotonic()
-        while self._reading or not self.finite:
+        while self._reading or self._news or not self.finite:
             for messages in await self._call(self._fetch):
                 yield messages
             if self._topic.trouble or time.monotonic() > looked + _NEW_PARTITIONS_SECONDS:
@@ -162,11 +166,19 @@ class KafkaReader(Reader):
 
     def _survey(self) -> None:
         self._all = self._topic.partitions(self._consumer, is_new=True)
-        if self._ends is None and (self.finite or self._from_latest):
-            ends = {
-                each.partition: self._consumer.get_watermark_offsets(each, PATIENCE)[1]
+        is_first = self._ends is None
+        if self._terms.checkpointed or (is_first and (self.finite or self._from_latest)):
+            spans = {
+                each.partition: self._consumer.get_watermark_offsets(each, PATIENCE)
                 for each in self._named(dict.fromkeys(self._all, 0))
             }
+            self._firsts = {number: first for number, (first, _) in spans.items()}
+            ends = {number: end for number, (_, end) in spans.items()}
+            for number, offset in self._sought.items() if is_first else ():
+                if offset > ends.get(number, -1):
+                    raise made_anew(f"{self.link.where}: partition {number}")
+            if not is_first:
+                return
             if self._group and self._from_latest:  # Else a restart would skip what came between.
                 committed = self._committed(self._all)
                 if new := {number: end for number, end in ends.items() if number not in committed}:
@@ -185,16 +197,27 @@ class KafkaReader(Reader):
 
     def _take(self, numbers: Collection[int]) -> None:
         ends, committed = self._ends or {}, self._committed(numbers)
-        starts = {}
-        for number in numbers:
-            first = ends.get(number, OFFSET_BEGINNING) if self._from_latest else OFFSET_BEGINNING
-            start = self._next.get(number, committed.get(number, first))
+        starts, is_exact = {}, self._terms.checkpointed
+        # The highest is told of first, so any that is higher than a checkpoint knows of is new.
+        for number in sorted(numbers, reverse=is_exact):
+            first = self._firsts.get(number, 0) if is_exact else OFFSET_BEGINNING
+            if not (is_exact and number > max(self._sought, default=number)):
+                first = committed.get(
+                    number, ends.get(number, first) if self._from_latest else first
+                )
+            start, witness = self._next.get(number, first), self.witnesses.get(str(number))
             if self._shares:  # Another member may have got further meanwhile.
                 start = max(start, committed.get(number, start))
-            if not self.finite or max(start, 0) < ends.get(number, 0):
-                starts[number] = start
+            has_more = not self.finite or max(start, 0) < ends.get(number, 0)
+            if has_more:  # The message before is read too, if it is there to be compared.
+                starts[number] = start - (
+                    witness is not None and start > self._firsts.get(number, 0)
+                )
+            if has_more or is_exact:
+                self._news += [
+                    Messages(str(number), (), (), has_more, after=start - 1, witness=witness)
+                ]
         self._reading |= starts.keys()
-        self._news += [Messages(str(number), backlog=True) for number in starts]
         assign = self._consumer.assign if self._shares else self._consumer.incremental_assign
         assign(self._named(starts))
         for number in starts.keys() & self._done.keys():  # A rebalance can undo a commit.
@@ -224,7 +247,12 @@ class KafkaReader(Reader):
                 if not self._gather(_SLICE, 0):
                     break
         news, self._news = self._news, []
-        return news + [self._runs.pop(number).messages(number) for number in list(self._runs)]
+        news += [self._runs.pop(number).messages(number) for number in list(self._runs)]
+        for number, end in self._passed.items():
+            if end > self._next.get(number, end):
+                news.append(Messages(str(number), after=end - 1))
+        self._passed = {}
+        return news
 
     def _gather(self, most: int, seconds: float) -> int:
         events, start = self._consumer.consume(most, seconds), 0
@@ -240,6 +268,12 @@ class KafkaReader(Reader):
         for number, group in groupby(events, Message.partition):
             if number in self._reading:
                 messages: list[Any] = list(group)
+                witness = self.witnesses.get(str(number))
+                if witness is not None and messages[0].offset() < self._next[number]:
+                    if witness_of(messages.pop(0).value()) != witness:
+                        raise made_anew(f"{self.link.where}: partition {number}")
+                    if not messages:
+                        continue
                 if self.finite and self._ends and messages[-1].offset() + 1 >= self._ends[number]:
                     messages = [each for each in messages if each.offset() < self._ends[number]]
                     self._finish(number)
@@ -252,12 +286,18 @@ class KafkaReader(Reader):
         if error.code() == KafkaError._PARTITION_EOF:
             if self.finite and number in self._reading:
                 self._finish(number)
+            elif self._terms.checkpointed and not self.finite:
+                self._passed[number] = signal.offset()
             self._runs[number].backlog = False
         elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
             raise ConnectorError(
                 f"{self.link.where}: partition {number} no longer has the offset to go on from, "
                 f"so messages were lost to retention ({error.str()}). To go on without them, "
-                "reset the group's offsets, or choose another group=."
+                + (
+                    "start again with a new checkpoint folder and, if it has one, another group=."
+                    if self._terms.checkpointed
+                    else "reset the group's offsets, or choose another group=."
+                )
             )
         elif error.code() in _UNREADABLE:
             raise ConnectorError(f"{self.link.where}: partition {number}: {error.str()}")

@@ -6,6 +6,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from flowgraph.connectors.broker import Messages
+from flowgraph.connectors.resuming import witness_of
 
 
 def _timestamp(message: Any) -> int | None:
@@ -43,6 +44,6 @@ class Run:
 
     def messages(self, partition: int) -> Messages:
         keys, headers, stamps = map(self._details.get, DETAILS)
-        return Messages(
-            str(partition), self._offsets, self._payloads, self.backlog, (), keys, headers, stamps
-        )
+        witness = witness_of(self._payloads[-1]) if self._payloads else None
+        details = keys, headers, stamps, None, witness
+        return Messages(str(partition), self._offsets, self._payloads, self.backlog, (), *details)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from flowgraph.connectors.broker import Reader
 from flowgraph.connectors.options import Options
+from flowgraph.connectors.resuming import made_anew
 from flowgraph.core.connector import Position
 from flowgraph.core.errors import ConnectorError
 
@@ -25,6 +26,11 @@ class LogReader(Reader):
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         self._after = positions.get("", self._after)
+
+    def _report_new_log(self) -> None:
+        if not self._skips_lost:
+            raise made_anew(self.link.where, "Add lost=skip to read it from its start")
+        _log.warning("%s was made anew. The flow reads it from its start.", self.link.where)
 
     def _report_loss(self, after: Position) -> None:
         problem = (

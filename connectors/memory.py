@@ -12,6 +12,7 @@ import msgspec
 from flowgraph.connectors.broker import Messages, Reader, Writer
 from flowgraph.connectors.messages import broker_connector
 from flowgraph.connectors.options import Options
+from flowgraph.connectors.resuming import made_anew, witness_of
 from flowgraph.core.connector import Terms
 
 _BATCH = 8192
@@ -122,13 +123,17 @@ class MemoryReader(Reader):
         self._log._check()
         self._terms, ends = terms, self._ends()
         terms.settled = self._log.settled.get(self._group or "", terms.settled)
+        for name, witness in self.witnesses.items():
+            if witness is not None and witness != self._witness(int(name)):
+                raise made_anew(f"{self.link.where}: partition {name}")
         self._stop = ends if self.finite else None
         starts = {number: end if self._from_latest else 0 for number, end in enumerate(ends)}
         self._next = starts | self._log.committed.get(self._group or "", {}) | self._next
 
     async def read(self) -> AsyncGenerator[Messages, None]:
         for number, end in enumerate(self._ends()):
-            yield Messages(str(number), backlog=self._next[number] < end)
+            after, witness = self._next[number] - 1, self._witness(number)
+            yield Messages(str(number), backlog=after + 1 < end, after=after, witness=witness)
         while self._has_more() or not self.finite:
             await self._log._until(self._has_more)
             self._log._check()
@@ -137,13 +142,20 @@ class MemoryReader(Reader):
                     records = self._log.partitions[number][offsets.start : offsets.stop]
                     payloads, keys, headers, stamps = zip(*records, strict=True)
                     self._next[number], more = offsets.stop, offsets.stop < end
-                    yield Messages(str(number), offsets, payloads, more, (), keys, headers, stamps)
+                    details = keys, headers, stamps, None, self._witness(number)
+                    yield Messages(str(number), offsets, payloads, more, (), *details)
 
     async def acknowledge(self, partition: str, position: int, receipts: Sequence[Any]) -> None:
         self._log._check()
         if self._group:
             self._log.committed.setdefault(self._group, {})[int(partition)] = position + 1
             self._log.settled[self._group] = self._terms.settled
+
+    def _witness(self, number: int) -> int | None:
+        """Of the message before the next, if the log has it."""
+        held = self._log.partitions[number] if number < len(self._log.partitions) else []
+        place = self._next[number] - 1
+        return witness_of(held[place].payload) if 0 <= place < len(held) else None
 
     def _ends(self) -> list[int]:
         return self._stop or [len(each) for each in self._log.partitions]

@@ -18,7 +18,7 @@ from flowgraph.connectors.broker import Messages, Reader, Writer
 from flowgraph.connectors.mqtt_connection import TAKEN_OVER, Connection
 from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
-from flowgraph.core.errors import ConnectorError
+from flowgraph.core.errors import ConnectorError, PlanError
 
 _log = logging.getLogger("flowgraph")
 _PACKET_IDS = 65_535
@@ -54,7 +54,13 @@ class MqttReader(Connection, Reader):
         self._has_subscribed = self._has_warned = False
 
     async def open(self, terms: Terms) -> None:
-        self._is_busy = terms.is_busy
+        if terms.checkpointed and not self._group:
+            raise PlanError(
+                f"{self.link.where}: without a group, the broker keeps no message for a flow that "
+                "restarts from its checkpoint. Add group=NAME."
+            )
+        # The next checkpoint frees whatever the flow holds, however long that takes.
+        self._is_busy = (lambda: True) if terms.checkpointed else terms.is_busy
         self._holds_rows = terms.stateful or terms.acknowledges_at_end
         was_brief = time.monotonic() - self._connected_at < _EVICTED_WITHIN
         self._connected_at, self._evictions = -math.inf, self._evictions + 1 if was_brief else 0

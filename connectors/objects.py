@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import sys
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from itertools import chain, islice
@@ -17,10 +18,11 @@ from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.pacing import Turns, cancel
+from flowgraph.connectors.resuming import Census, Counted
 from flowgraph.connectors.tables import ArrowSource
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk, Sink, Source, chunk_of
-from flowgraph.core.errors import PlanError
+from flowgraph.core.errors import ConnectorError, PlanError
 from flowgraph.core.parse import CAST_ERRORS, Spelling
 from flowgraph.core.rows import RowReader, RowWriter
 
@@ -40,13 +42,12 @@ def object_source(origin: Any, spec: Any, options: Options) -> Source:
         except (*CAST_ERRORS, TypeError) as error:
             raise options.error(f"it is not a dict of columns ({error}).") from None
     if hasattr(origin, "__arrow_c_stream__"):
-        if not isinstance(origin, pa.Table | pa.RecordBatchReader):
-            origin = pa.RecordBatchReader.from_stream(origin)
         return ArrowSource(origin, spec, timezone, options.where)
     if isinstance(origin, AsyncIterable):
         if spec is None:
             raise options.error("an async iterable needs a schema, such as the class of its rows.")
-        return AsyncRows(origin, RowReader(spec, timezone), finite=bool(options.flag("finite")))
+        finite = bool(options.flag("finite"))
+        return AsyncRows(origin, RowReader(spec, timezone), options.where, finite=finite)
     if not isinstance(origin, Iterable) or isinstance(origin, bytes):
         hint = "Call the function, and pass its result. " if callable(origin) else ""
         raise options.error(
@@ -58,7 +59,7 @@ def object_source(origin: Any, spec: Any, options: Options) -> Source:
         sample = [*map(copy, islice(rest := iter(origin), SAMPLE_ROWS))]
         origin = chain(sample, rest)
     reader = _reader_for(sample, options) if spec is None else RowReader(spec, timezone)
-    return (Listed if isinstance(origin, list | tuple) else Rows)(origin, reader)
+    return (Listed if isinstance(origin, list | tuple) else Rows)(origin, reader, options.where)
 
 
 def object_sink(target: Any, options: Options) -> Sink:
@@ -122,15 +123,25 @@ def _checked(reader: RowReader, row: Any) -> tuple[Any, Any]:
         return copy(row) if isinstance(row, dict) else row, str(error)
 
 
-class Rows(Source):
+class Rows(Counted):
     """A plain iterable. It runs on the loop, as it may be tied to that thread."""
 
-    def __init__(self, rows: Iterable[Any], reader: RowReader) -> None:
+    def __init__(self, rows: Iterable[Any], reader: RowReader, where: str) -> None:
+        super().__init__(where)
         self._rows, self._reader, self.schema = rows, reader, reader.schema
 
-    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        turns, start, rows = Turns(), 0, []
+    async def _pass_over(self, count: int, census: Census) -> None:
+        turns, self._rows = Turns(), iter(self._rows)
+        for row in islice(self._rows, count):
+            census.add_one(row)
+            if turns.over:
+                await turns.share()
+
+    async def _read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        turns, start, rows, census = Turns(), self._start, [], self._census
         for row in self._rows:
+            if census:
+                census.add_one(row)
             rows.append(_checked(self._reader, row))
             if len(rows) >= MOST_WAITING or turns.over:
                 yield _chunk(self._reader, rows, start)
@@ -140,15 +151,29 @@ class Rows(Source):
             yield _chunk(self._reader, rows, start)
 
 
-class Listed(Source):
+class Listed(Counted):
     """Rows that all exist already, and so can be checked many at a time."""
 
-    def __init__(self, rows: Any, reader: RowReader) -> None:
+    def __init__(self, rows: Any, reader: RowReader, where: str) -> None:
+        super().__init__(where)
         self._rows, self._reader, self.schema = rows, reader, reader.schema
+        self._length = len(rows)
+        """When it was last read."""
 
-    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        size = max(1, _VALUES_A_TURN // len(self.schema))
-        for start in range(0, len(self._rows), size):
+    def again(self) -> Source | None:
+        if len(self._rows) != self._length:
+            problem = "it has changed since the flow read it. Add it as a new source."
+            raise ConnectorError(f"{self._where} cannot be read again: {problem}")
+        return Listed(self._rows, self._reader, self._where)
+
+    def _survey(self) -> Census | None:
+        census = Census()
+        census.add(len(self._rows), partial(map, self._rows.__getitem__))
+        return census
+
+    async def _read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        size, self._length = max(1, _VALUES_A_TURN // len(self.schema)), len(self._rows)
+        for start in range(self._start, self._length, size):
             rows = self._rows[start : start + size]
             checked, bad = self._reader.check_many(rows)
             batch, progress = self._reader.to_batch(checked), (start + len(rows)) / len(self._rows)
@@ -156,10 +181,14 @@ class Listed(Source):
             await asyncio.sleep(0)
 
 
-class AsyncRows(Source):
+class AsyncRows(Counted):
     """An async iterable. A task reads ahead, so that a chunk is whatever has come meanwhile."""
 
-    def __init__(self, rows: AsyncIterable[Any], reader: RowReader, *, finite: bool) -> None:
+    def __init__(
+        self, rows: AsyncIterable[Any], reader: RowReader, where: str, *, finite: bool
+    ) -> None:
+        super().__init__(where)
+        self.seekable = finite
         self._rows, self._reader, self.schema, self.finite = rows, reader, reader.schema, finite
         self._puller: asyncio.Task[None] | None = None
 
@@ -167,14 +196,23 @@ class AsyncRows(Source):
         if self._puller:
             self._puller.cancel()
 
-    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+    async def _pass_over(self, count: int, census: Census) -> None:
+        turns, self._rows = Turns(), (rows := aiter(self._rows))
+        with suppress(StopAsyncIteration):
+            while census.count < count:
+                census.add_one(await anext(rows))
+                await turns.share()
+
+    async def _read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         waiting: list[Any] = []
-        news, room = asyncio.Event(), asyncio.Event()
+        news, room, census = asyncio.Event(), asyncio.Event(), self._census
 
         async def pull() -> None:
             turns, rows = Turns(), aiter(self._rows)
             try:
                 async for row in rows:
+                    if census:
+                        census.add_one(row)
                     waiting.append(_checked(self._reader, row))
                     news.set()
                     if len(waiting) >= MOST_WAITING:
@@ -186,7 +224,7 @@ class AsyncRows(Source):
                 if inspect.isasyncgen(rows):
                     await rows.aclose()
 
-        self._puller, start = (puller := asyncio.create_task(pull())), 0
+        self._puller, start = (puller := asyncio.create_task(pull())), self._start
         puller.add_done_callback(lambda _: news.set())
         try:
             while waiting or not puller.done():

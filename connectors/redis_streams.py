@@ -77,10 +77,26 @@ class RedisReader(_Connection, LogReader):
         await self._connect()
         about = await self._redis.xinfo_stream(self._stream) if self._exists else {}
         end = about.get("last-generated-id", _START.encode()).decode()
+        if terms.checkpointed and self._after:
+            self._take_up(about, end)
         start = self._after or (end if self._from_latest else _START)
-        self._counts.setdefault(end, about.get("entries-added"))
+        self._counts.setdefault(end, about.get("entries-added") if about else 0)
         self._end, kept = self._end or end, self._group and await self._join(start)
         self._after = self._after or kept or start
+
+    def _take_up(self, about: dict[str, Any], end: str) -> None:
+        """A new stream has later IDs too, but has not counted as many entries up to there."""
+        after, count = self._after, self.witnesses.get("")
+        is_new = _order(after) > _order(end)
+        if count and (added := about.get("entries-added")) is not None:
+            is_before = not about["length"] or _order(after) < _order(
+                about["first-entry"][0].decode()
+            )
+            is_new |= added - about["length"] * is_before < count
+        if is_new:
+            self._report_new_log()
+            self._after, count = _START, None
+        self._counts = {self._after: count} if count is not None else {}
 
     async def _join(self, start: str) -> str:
         """Where the group has got to. It is made if it is new."""
@@ -111,6 +127,8 @@ class RedisReader(_Connection, LogReader):
         connection = await self._redis.connection_pool.get_connection()
         backlog, after, field = True, self._after, self._field
         count, sent = self._counts.get(after), await self._ask(connection, after, wait=False)
+        if self._terms.checkpointed:
+            yield Messages("", backlog=True, after=after, witness=count)
         while backlog or not self.finite:
             entries, about = [await connection.read_response() for _ in range(sent)][-1]
             if isinstance(entries, Exception):
@@ -134,6 +152,8 @@ class RedisReader(_Connection, LogReader):
                 receipts=range(count - len(ids) + 1, count + 1) if count and self._group else (),
                 headers=(_other_fields(fields, field) for _, fields in entries),
                 timestamps=(_order(id_)[0] for id_ in ids),
+                after=after,
+                witness=count,
             )
 
     async def _ask(self, connection: Any, after: str, *, wait: bool) -> int:
@@ -172,7 +192,7 @@ class RedisReader(_Connection, LogReader):
             together = self._redis.pipeline().xgroup_setid(
                 self._stream, self._group, position, count
             )
-            if self._terms.stateful:
+            if self._terms.stateful and not self._terms.checkpointed:
                 note = f"{position} {self._terms.settled}"
                 together.hset(f"{self._stream}{_SETTLED}", self._group, note)
             await together.execute()

@@ -1,15 +1,18 @@
 """Arrow tables and streams as sources."""
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import aclosing, suppress
-from functools import lru_cache
-from itertools import accumulate
+from copy import copy
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowgraph.connectors.pacing import Turns, ahead
+from flowgraph.connectors.resuming import Census, Counted
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import canonical_schema, conform, fold
 from flowgraph.core.connector import Chunk, Source, chunk_of
@@ -17,6 +20,7 @@ from flowgraph.core.declared import Declared
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.names import distinct_names
 from flowgraph.core.rows import RowReader, RowWriter
+from flowgraph.core.threads import in_thread, until_stopped
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.types import TIMESTAMP
 
@@ -77,11 +81,14 @@ def arrow_chunk(
     return chunk_of(*fitted, locate, floor=floor, progress=progress)
 
 
-class ArrowSource(Source):
+class ArrowSource(Counted):
     """A table is cut into chunks without a copy. A stream may block, so a thread reads it."""
 
     def __init__(self, data: Any, spec: Any, timezone: str | None, where: str) -> None:
-        self._data = data
+        """`data` is a table, or whatever else has `__arrow_c_stream__`."""
+        super().__init__(where)
+        self._origin = data
+        self._data = data = _readable(data)
         self._names = column_names(data.schema.names)
         self._renamed = self._names != data.schema.names
         fields = (f.with_name(name) for f, name in zip(data.schema, self._names, strict=True))
@@ -89,14 +96,43 @@ class ArrowSource(Source):
         require_columns(self._reader, self._names, where)
         self.schema = self._reader.schema
 
-    async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+    def again(self) -> Source | None:
+        """Only a DataFrame, which has a length, is known to give its rows a second time."""
+        if not isinstance(self._origin, Sized):
+            return None
+        second = copy(self)
+        Counted.__init__(second, self._where)
+        second._data = _readable(self._origin)
+        return second
+
+    def _survey(self) -> Census | None:
         if not isinstance(self._data, pa.Table):
-            async with aclosing(ahead(self._chunks(self._data))) as chunks:
+            return None
+        census = Census()
+        for data in self._data.to_batches():
+            census.add(data.num_rows, partial(_rows_at, data))
+        return census
+
+    async def _pass_over(self, count: int, census: Census) -> None:
+        def work() -> None:
+            rest = iter(self._data)
+            for data in until_stopped(rest) if count else ():
+                size = min(data.num_rows, count - census.count)
+                census.add(size, partial(_rows_at, data))
+                if census.count == count:
+                    self._data = chain([data.slice(size)], rest)
+                    return
+
+        await in_thread(work)
+
+    async def _read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
+        if not isinstance(self._data, pa.Table):
+            async with aclosing(ahead(self._chunks(self._data, census=self._census))) as chunks:
                 async for chunk in chunks:
                     yield chunk
             return
         turns, earliest = Turns(), []
-        pieces = list(_pieces(self._data))
+        pieces = list(_pieces(self._data.slice(self._start)))
         for piece in pieces:
             earliest.append(self._earliest(piece, time))
             await turns.share()
@@ -115,15 +151,19 @@ class ArrowSource(Source):
         pieces: Iterable[pa.RecordBatch | pa.Table],
         floors: Sequence[int] = (),
         total: int = 0,
+        census: Census | None = None,
     ) -> Generator[Chunk, None, None]:
-        start = 0
+        start = self._start
         for number, piece in enumerate(pieces, 1):
             for data in batches_of(piece):
                 data = data.rename_columns(self._names) if self._renamed else data
                 stop = start + data.num_rows
                 floor = floors[number] if floors else BEGINNING
                 fitted = self._reader.conform(data)
-                yield arrow_chunk(data, fitted, "", start, floor, stop / total if total else None)
+                chunk = arrow_chunk(data, fitted, "", start, floor, stop / total if total else None)
+                if census:
+                    census.add(data.num_rows, partial(_rows_at, data))
+                yield replace(chunk, positions=[census.stamp]) if census else chunk
                 start = stop
 
     def _earliest(self, piece: pa.Table, time: str | None) -> int:
@@ -131,6 +171,26 @@ class ArrowSource(Source):
             return BEGINNING
         least = pc.min(piece.column(self._names.index(time))).value
         return END - 1 if least is None else min(max(least, BEGINNING), END - 1)
+
+
+def _readable(data: Any) -> Any:
+    is_ready = isinstance(data, pa.Table | pa.RecordBatchReader)
+    return data if is_ready else pa.RecordBatchReader.from_stream(data)
+
+
+def _rows_at(data: pa.RecordBatch, places: Sequence[int]) -> Iterable[tuple[Any, ...]]:
+    """As plain values, whatever the layout. Not every layout of Arrow's has a `take`."""
+    runs = [list(run) for _, run in groupby(enumerate(places), lambda each: each[1] - each[0])]
+    sample = pa.concat_batches([data.slice(run[0][1], len(run)) for run in runs])
+    return zip(*map(_plain_values, sample.columns), strict=True)
+
+
+def _plain_values(column: pa.Array) -> list[Any]:
+    if pa.types.is_temporal(column.type) and column.type.bit_width <= 64:  # Python lacks some.
+        column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+    with suppress(ValueError, OverflowError):
+        return list(column.to_pylist())
+    return [None] * len(column)
 
 
 def from_row(batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.RecordBatch]:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pytest
 
@@ -89,7 +90,9 @@ async def _until(broker: Broker, condition: Callable[[], object], problem: str) 
 class _Consumer:
     """Reads a source as a flow does, but stalls and acknowledges as a test says."""
 
-    def __init__(self, broker: Broker, *, acknowledges: bool = True) -> None:
+    def __init__(
+        self, broker: Broker, *, acknowledges: bool = True, checkpointed: bool = False
+    ) -> None:
         location, options = parse_url(broker.source)
         self.source: Source = open_source(location, _SCHEMA, options)
         self.chunks: list[Chunk] = []
@@ -97,10 +100,11 @@ class _Consumer:
         self.rejected: list[Rejection] = []
         self.stalled = False
         self._broker, self._acknowledges = broker, acknowledges
+        self._terms = Terms(checkpointed=checkpointed)
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator["_Consumer"]:
-        await self.source.open(Terms())
+        await self.source.open(self._terms)
         done: asyncio.Queue[Chunk] = asyncio.Queue()
         self._tasks = [asyncio.create_task(each(done)) for each in (self._read, self._acknowledge)]
         try:
@@ -132,6 +136,11 @@ class _Consumer:
         for chunk in self.chunks:
             partitions[chunk.partition] += chunk.batch.column(0).to_pylist()
         assert all(own == sorted(own) for own in partitions.values()), "messages are out of order"
+
+    def checkpoint(self) -> Any:
+        """The last position of each partition, as it comes back from a file."""
+        last = {chunk.partition: chunk.positions[-1] for chunk in self.chunks if chunk.positions}
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(last))
 
     def halfway(self) -> tuple[dict[str, tuple[Any, list[Any]]], set[int]]:
         """The middle position of each partition with its receipts, and the numbers up to there."""
@@ -213,6 +222,21 @@ class Conformance:
             await second.receives(set(range(16)) - passed)
             await second.settle()
         assert passed.isdisjoint(second.numbers), "messages before the position came again"
+
+    @_on_a_loop
+    async def test_a_checkpoint_resumes_every_partition(self, broker: Broker) -> None:
+        if not (first := _Consumer(broker, acknowledges=False, checkpointed=True)).source.seekable:
+            pytest.skip("it does not seek")
+        await _publish(broker, range(1))  # Any other partition has given nothing by then.
+        async with first.reading():
+            await first.receives(range(1))
+            positions = first.checkpoint()
+        await _publish(broker, range(1, 16))
+        (second := _Consumer(broker, checkpointed=True)).source.seek(positions)
+        async with second.reading():
+            await second.receives(range(1, 16))
+        assert 0 not in second.numbers, "messages before the position came again"
+        second.assert_in_order()
 
     @_on_a_loop
     async def test_a_stalled_flow_holds_the_reader_back(self, broker: Broker) -> None:

@@ -4,7 +4,9 @@ gpxpy reads them, since GDAL takes a coordinate that is no number for 0, and dro
 lacks one.
 """
 
-from collections.abc import AsyncGenerator, Sequence
+import zlib
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,8 @@ import pyarrow as pa
 import shapely
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.connector import Chunk, Source, chunk_of
-from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.connector import Chunk, Position, Source, Terms, chunk_of
+from flowgraph.core.errors import CheckpointError, PlanError, suggest
 from flowgraph.core.names import distinct_names
 from flowgraph.core.types import FLOAT, INTEGER, TEXT, TIMESTAMP
 from flowgraph.spatial.coordinates import import_extra, is_on_earth, why_off_earth
@@ -85,15 +87,36 @@ class GpxSource(Source):
         }
     )
 
+    seekable = True
+
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
+        self._paths, self._start = paths, 0
+        self._checksums: list[int] | None = None
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        self._start, self._checksums = positions.get("", (0, None))
+        if self._checksums not in (None, self._survey()):
+            raise CheckpointError(
+                f"{self._paths[0]}: the source's GPX files have changed, so the flow cannot carry "
+                "on from its checkpoint. Put them back, or start again with a new checkpoint folder."
+            )
+
+    async def open(self, terms: Terms) -> None:
+        if terms.checkpointed and self._checksums is None:
+            self._checksums = await anyio.to_thread.run_sync(self._survey)
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        names: list[str] = []
+        names, count = list[str](), 0
         for path in self._paths:
             for chunk in await anyio.to_thread.run_sync(self._chunks, path, names):
-                yield chunk
+                count += chunk.batch.size + len(chunk.rejected)
+                if count > self._start:  # The same files are always cut at the same points.
+                    positions = [[count, self._checksums]] if self._checksums else []
+                    yield replace(chunk, positions=positions)
                 await anyio.lowlevel.checkpoint()
+
+    def _survey(self) -> list[int]:
+        return [zlib.crc32(path.read_bytes()) for path in self._paths]
 
     def _chunks(self, path: Path, names: list[str]) -> list[Chunk]:
         """`names` are those of the earlier files' tracks, and gets this one's."""

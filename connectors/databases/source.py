@@ -1,7 +1,8 @@
 """A database's table or view as a source."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,11 @@ from flowgraph.connectors.databases.database import Convert, Database, converted
 from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.options import Options
+from flowgraph.connectors.resuming import refusal
 from flowgraph.connectors.tables import column_names, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import fold
-from flowgraph.core.connector import Chunk, Rejection, Source, Terms
+from flowgraph.core.connector import Chunk, Position, Rejection, Source, Terms, empty_chunk
 from flowgraph.core.errors import ConnectorError, PlanError
 from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.threads import in_thread, until_stopped
@@ -27,10 +29,11 @@ class TableSource(Source):
     """The table is read whole, in one transaction, before any row flows: so an outage repeats none.
     With `refresh` it is read again and again, and what differs flows.
 
-    State: the table as it was last read.
+    State: the table as it was last read. A table has no order to go by and may change, so a
+    position holds that very reading, and the changes of it that are still to flow.
     """
 
-    loads_first = True
+    loads_first = seekable = True
 
     def __init__(self, database: Database, spec: Any, options: Options) -> None:
         self._db, self._options, self.link = database, options, database.link
@@ -41,26 +44,69 @@ class TableSource(Source):
         options.check()
         self._reader = RowReader(spec or self._learn_columns(), self._spelling.timezone)
         self.schema, self._shown = self._reader.schema, RowWriter(self._reader.schema)
-        self._known_bad: set[str] = set()
+        self._known_bad: list[str] = []
+        self._table = self._change = Batch.empty(self.schema.types)
+        self._given: int | None = None
+        """How many rows of the change have flowed. None until the table has been read."""
+        self._checkpointed = False
+
+    def seek(self, positions: Mapping[str, Position]) -> None:
+        if not positions:
+            return
+        position = positions.get("")
+        if not isinstance(position, dict) or position.get("once") != self.finite:
+            problem = f"{self.link.where} was not such a table before, with or without refresh="
+            raise refusal(problem, "Declare it as it was")
+        self._table, self._change = (
+            self._widened(position[each], position["names"]) for each in ("table", "change")
+        )
+        self._given, self._known_bad = position["given"], list(position["bad"])
 
     async def open(self, terms: Terms) -> None:
         if self._refresh and not terms.primary_key:
             raise self._options.error("with refresh=, name the table's key with primary_key=.")
+        self._checkpointed = terms.checkpointed
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
-        before = Batch.empty(self.schema.types)
+        nothing = empty_chunk(self.schema)
         while True:
-            now, rejected = await self._db.persist(self._load, writing=False)
-            new = [each for each in rejected if repr(each.content) not in self._known_bad]
-            self._known_bad = {repr(each.content) for each in rejected}
-            change = await in_thread(_difference, before, now) if before.size else now
-            for number, piece in enumerate(change.pieces()):
-                yield Chunk(piece, partial(self._locate, piece, number * BATCH_ROWS))
-            yield Chunk(change.slice(0, 0), partial(self._locate, change, 0), new, progress=1)
+            is_resumed = self._given is not None
+            yield self._placed(replace(nothing, rejected=await self._take_reading()))
+            change = self._change
+            for start in range(self._given or 0, change.size, BATCH_ROWS):
+                piece = change.slice(start, min(start + BATCH_ROWS, change.size))
+                self._given = start + piece.size
+                yield self._placed(Chunk(piece, partial(self._locate, piece, start)))
+            self._change, self._given = nothing.batch, 0
+            yield self._placed(replace(nothing, progress=1))
             if self.finite:
                 return
-            before = now
-            await anyio.sleep(self._refresh / 1e6)
+            await anyio.sleep(0 if is_resumed else self._refresh / 1e6)
+            self._given = None
+
+    async def _take_reading(self) -> list[Rejection]:
+        """Unless one is in hand. Returns the rows that are rejected for the first time."""
+        if self._given is not None:
+            return []
+        now, rejected = await self._db.persist(self._load, writing=False)
+        before, known = self._table, set(self._known_bad)
+        self._change = await in_thread(_difference, before, now) if before.size else now
+        self._table, self._given = before if self.finite else now, 0
+        self._known_bad = [repr(each.content) for each in rejected] * (not self.finite)
+        return [each for each in rejected if repr(each.content) not in known]
+
+    def _placed(self, chunk: Chunk) -> Chunk:
+        if not self._checkpointed:
+            return chunk
+        about = {"once": self.finite, "names": self.schema.names, "bad": self._known_bad}
+        place = {"table": self._table, "change": self._change, "given": self._given}
+        return replace(chunk, positions=[about | place])
+
+    def _widened(self, batch: Batch, names: list[str]) -> Batch:
+        """With NULL in the columns that the source has gained."""
+        had = dict(zip(names, batch.columns(), strict=True))
+        columns = [had.get(each.name, pa.nulls(batch.size, each.type)) for each in self.schema]
+        return Batch.of(columns, batch.weights)
 
     async def close(self) -> None:
         await self._db.close()

@@ -1,9 +1,11 @@
-from contextlib import asynccontextmanager
+import asyncio
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import duckdb
+import msgspec
 import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from flowgraph.connectors import open_sink, open_source
 from flowgraph.core import types
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import conform_table
+from flowgraph.core.connector import Terms
 
 
 @dataclass
@@ -50,6 +53,37 @@ async def read(origin, schema=None, time=None, **options):
     chunks = [chunk async for chunk in source.read(time)]
     assert all(chunk.batch.size <= BATCH_ROWS for chunk in chunks)
     return Read(source, chunks)
+
+
+async def resume(source, positions=None, until=lambda _: False, time=None, **terms):
+    """One run under a checkpoint, stopped once `until` holds: what it read, and its positions."""
+    found, last = Read(source, []), dict(positions or {})
+    if positions is not None:
+        source.seek(positions)
+    try:
+        await source.open(Terms(checkpointed=True, **terms))
+        async with asyncio.timeout(30), aclosing(source.read(time)) as chunks:
+            async for chunk in chunks:
+                found.chunks.append(chunk)
+                if chunk.positions:
+                    last[chunk.partition] = chunk.positions[-1]
+                if until(found):
+                    break
+    finally:
+        await source.close()
+    return found, last
+
+
+def stored(positions):
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(positions))
+
+
+def has(count):
+    return lambda found: sum(chunk.batch.size for chunk in found.chunks) >= count
+
+
+def after_chunks(count):
+    return lambda found: len(found.chunks) >= count
 
 
 async def write(path, table, **options):

@@ -36,6 +36,12 @@ class OffByOne(MemoryReader):
         super().seek({partition: offset - 1 for partition, offset in positions.items()})
 
 
+class Latest(MemoryReader):
+    def seek(self, positions):
+        self.witnesses = {}
+        super().seek({partition: len(self._log.records) - 1 for partition in positions})
+
+
 class Greedy(MemoryReader):
     async def read(self):
         async def fill():
@@ -68,6 +74,7 @@ FAULTS = [
     (Forgetful, "a_new_reader_resumes_after_what_was_acknowledged", "came again"),
     (Hasty, "a_new_reader_resumes_after_what_was_acknowledged", "were lost"),
     (OffByOne, "seek_resumes_just_after_a_position", "came again"),
+    (Latest, "a_checkpoint_resumes_every_partition", "were lost"),
     (Greedy, "a_stalled_flow_holds_the_reader_back", "without bound"),
     (altering(lambda all_: [*map(bytes.strip, all_)]), "a_bad_message_is_rejected_alone", "bytes"),
     (Jumpy, "an_outage_shows_and_costs_the_source_no_row", "were lost"),

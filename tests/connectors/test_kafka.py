@@ -13,7 +13,9 @@ from confluent_kafka.admin import AdminClient, NewTopic
 import flowgraph as fg
 from benchmarks.kafka_cluster import QUIET, MockCluster
 from flowgraph.conformance import Broker, Conformance
-from flowgraph.core.errors import ConnectorError, PlanError
+from flowgraph.connectors import open_source
+from flowgraph.core.errors import CheckpointError, ConnectorError, PlanError
+from tests.connectors.support import after_chunks, has, resume, stored
 from tests.flow.support import Event, counts, event, eventually
 from tests.support import at
 
@@ -164,6 +166,37 @@ async def test_an_offset_lost_to_retention_is_an_error(topic):
     topic.publish([b" " * 500_000] * 14, 0)
     with pytest.raises(ConnectorError, match=r"partition 0 .* lost to retention"):
         await topic.flow(stop="latest")[0].run()
+
+
+def numbered(topic, **options):
+    return open_source(topic.url, {"n": int}, options)
+
+
+def payloads(numbers):
+    return [b'{"n":%d}' % n for n in numbers]
+
+
+async def test_a_checkpoint_outranks_the_group_and_start_in_every_partition(topic):
+    options = {"group": topic.group, "start": "latest", "stop": "latest", **BRISK}
+    topic.publish(payloads([-1]), 0)
+    _, positions = await resume(numbered(topic, **options | {"group": None}))
+    topic.publish(payloads(range(12)))
+    found = []
+    for size in (1, 2, None):
+        stop = has(3) if size else lambda _: False
+        own = options | {"batch_size": size, "group": None if size else topic.group}
+        part, last = await resume(numbered(topic, **own), positions, stop)
+        found, positions = found + part.rows, stored(last)
+    assert sorted(found) == [(n,) for n in range(12)]
+
+
+@pytest.mark.parametrize("count", [2, 20])
+async def test_a_topic_that_was_made_anew_is_refused(topic, count):
+    topic.publish(payloads(range(8)))
+    _, positions = await resume(numbered(topic, stop="latest"))
+    (new := Topic(topic.mock)).publish(payloads(range(100, 100 + count)))
+    with pytest.raises(CheckpointError, match=r"partition \d .* made anew"):
+        await resume(numbered(new), stored(positions), after_chunks(9))
 
 
 async def test_a_keyed_sink_keeps_each_key_in_one_partition(topic):

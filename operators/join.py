@@ -50,7 +50,7 @@ class Join(Operator):
     as unmatched, so nothing is retracted. Otherwise a side is stored until the other one ends.
     """
 
-    kept = ("_table", "_sides", "_waiting")
+    kept = ("_table", "_sides", "_waiting", "counts")
 
     def __init__(self, left: pa.Schema, right: pa.Schema, match: Match, table_ends: bool) -> None:
         """`table_ends` says that a looked-up side is finite, and so is to be waited for."""
@@ -76,6 +76,8 @@ class Join(Operator):
             )
             self._stretch = max(1, band.high - band.low + 1)
         self._marks, self._waiting = Marks(self._table), Pile()
+        self.counts = np.zeros(3)
+        """The left rows and the right rows that have met, and their pairs, less those retracted."""
         self.state = (
             self._table,
             self._waiting,
@@ -137,6 +139,7 @@ class Join(Operator):
         yield from (Failure(each.rows, each.reason, names) for each in failures)
         if not batch.size:
             return
+        self.counts[port] += _net(batch)
         keys = values.select(range(len(self._match.left_keys)))
         times = arrays.values(values.column(keys.width)) if band else np.zeros(0, np.int64)
         groups = self._table.intern(self._keyed(keys, times, 0)) if self._stores(port) else None
@@ -195,6 +198,7 @@ class Join(Operator):
                 yield Failure(failure.rows.select(range(pairs.width)), failure.reason, self._names)
             met = arrays.values(numbered.column(pairs.width))[arrays.truth(verdict.column(0))]
             pairs, rows, slots = pairs.take(met), rows[met], slots[met]
+        self.counts[2] += _net(pairs)
         if self._match.kind not in ("semi", "anti", "mark"):
             yield pairs if (pairs.counts() != 1).any() else pairs.weighted(None)
         if self._sides[port].alone:
@@ -246,3 +250,7 @@ class Join(Operator):
         groups = self._marks.distinct(groups)
         left, right = (side.bag.sizes(groups) for side in self._sides)
         self._table.free(groups[left + right == 0])
+
+
+def _net(batch: Batch) -> int:
+    return batch.size if batch.weights is None else int(batch.weights.sum())

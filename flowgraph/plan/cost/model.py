@@ -1,0 +1,70 @@
+"""In which ways two parts of a region may be joined, and how long each would take."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from math import log2
+
+from flowgraph.core.expr import Call
+from flowgraph.plan.cost.region import Order, Region, joins, members
+from flowgraph.plan.origin import Origin
+
+Rows = Callable[[int, frozenset[int]], float]
+"""How many rows some inputs give, without some of the conditions."""
+
+# Nanoseconds a row, fitted to the join operator. Only their proportions matter.
+_STORE, _STORE_A_COLUMN = 60, 15
+_PROBE = 8
+_PAIR, _PAIR_A_COLUMN = 10, 4
+_CACHED_ROWS = 2**14
+
+
+class Model:
+    def __init__(self, region: Region, rows: Rows, loadable: int) -> None:
+        """`loadable` are the inputs that may be read to their end before the others."""
+        self.region, self._rows, self._loadable = region, cache(rows), loadable
+        self._width = cache(lambda inputs: len(region.kept(inputs)))
+        self._linked, self._origins = cache(region.linked), cache(self._origins_of)
+        self._growing = sum(1 << at for at, each in enumerate(region.inputs) if each.grows)
+
+    def rows(self, inputs: int) -> float:
+        return self._rows(inputs, frozenset())
+
+    def ways(self, a: int, b: int) -> Iterator[tuple[int, int, bool]]:
+        """Each as a left side, a right side and whether the right is resident."""
+        linked, region = self._linked, self.region
+        if not linked(a) & b and (linked(a), linked(b)) != (a, b):
+            return  # A cross join waits until no condition is left to join by.
+        timed = 0 if region.timed is None else 1 << region.timed
+        for left, right in ((a, b), (b, a)):
+            # A side that retracts is hidden from the result only by being loaded first.
+            shows = region.must_grow and right & self._growing and not left & self._growing
+            may_load = not right & (timed | ~self._loadable)
+            if may_load and not shows and not self._origins(a) & self._origins(b):
+                yield left, right, True
+        hides = region.must_grow and bool(a & self._growing) != bool(b & self._growing)
+        if not (a | b) & timed and not hides:
+            yield min(a, b), max(a, b), False
+
+    def seconds(self, order: Order) -> float:
+        return sum(self.join(*each) for each in joins(order))
+
+    def join(self, left: int, right: int, resident: bool) -> float:
+        tests = (each for each in self.region.tests(left, right) if not self._is_key(each))
+        pairs = self._rows(left | right, frozenset(tests))
+        sides = [(left, right)] if resident else [(left, right), (right, left)]
+        total = 0.0
+        for passing, stored in sides:
+            rows, width = self.rows(stored), self._width(stored)
+            misses = 1 + log2(1 + rows / _CACHED_ROWS) / 2
+            total += (
+                rows * (_STORE + _STORE_A_COLUMN * width) + self.rows(passing) * _PROBE * misses
+            )
+            total += pairs / len(sides) * (_PAIR + _PAIR_A_COLUMN * width) * misses
+        return total / 1e9
+
+    def _is_key(self, number: int) -> bool:
+        condition = self.region.conditions[number]
+        return isinstance(condition, Call) and condition.name in ("=", "is_not_distinct_from")
+
+    def _origins_of(self, inputs: int) -> frozenset[Origin]:
+        return frozenset().union(*(self.region.inputs[each].origins for each in members(inputs)))

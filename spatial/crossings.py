@@ -30,7 +30,7 @@ TIME, KEY, EVENT, LON, LAT, REGION = range(6)
 """The first columns of an event."""
 _MEASURES = [("ping_time", TIMESTAMP), ("ping_lon", FLOAT), ("ping_lat", FLOAT), ("driven", FLOAT)]
 _OPTIONS = ("lon", "lat", "crs", "max_gap", "max_speed", "dwell")
-_DEGREES = {"lon": ("lon", "lng", "long", "longitude"), "lat": ("lat", "latitude")}
+DEGREE_NAMES = {"lon": ("lon", "lng", "long", "longitude"), "lat": ("lat", "latitude")}
 _PROJECTED = {"lon": ("x", "easting"), "lat": ("y", "northing")}
 _SPEEDS = {"": 1.0, "m/s": 1.0, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "kph": 1 / 3.6, "mph": 0.44704}
 _SPEEDS |= dict.fromkeys(("kn", "kt", "knots"), 1852 / 3600)
@@ -165,7 +165,7 @@ def plan_crossings(
 
 def _find_axis(pings: pa.Schema, axis: str, named: object, projected: bool) -> int:
     folded = [name.strip().casefold() for name in pings.names]
-    usual = _PROJECTED[axis] + _DEGREES[axis] if projected else _DEGREES[axis] + _PROJECTED[axis]
+    usual = _PROJECTED[axis] + DEGREE_NAMES[axis] if projected else DEGREE_NAMES[axis] + _PROJECTED[axis]
     wanted = usual if named is None else (str(named).casefold(),)
     column = next((folded.index(name) for name in wanted if name in folded), None)
     if column is None:

@@ -157,6 +157,11 @@ class GeoSet:
     def __repr__(self) -> str:
         return f"<GeoSet of {len(self):,} members>"
 
+    def _ipython_display_(self) -> None:
+        from flowgraph.live.map import geoset_map
+
+        geoset_map(self)._ipython_display_()
+
     @property
     def ids(self) -> pa.Array:
         now = self._now

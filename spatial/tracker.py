@@ -129,9 +129,16 @@ class Crossings(Operator):
             if len(silent := self._silence.due(self._tracks.values[:, tracks.HEARD], watermark)):
                 yield from self._end_tracks(silent)
 
+    def whereabouts(self, most: int) -> tuple[pa.Array, FloatGrid, int, Indices]:
+        """Some keys and their last places, how many there are, and the region of every stay."""
+        slots = self._open_slots()
+        keys, places = self._keys.keys(slots[:most]), self._places.values[slots[:most], :2]
+        return keys.column(0), places, len(slots), self._stays.regions()
+
     def _read_regions(self) -> None:
         self._index = self._roster.snapshot.index
         self._regions = self._roster.rows.select(self._spec.regions.shown).weighted(None)
+        self.regions = self._roster.snapshot, self._regions  # As one, for a map to read.
         self._marks = Marks(self._index.depth)
 
     def _revise(self) -> Iterator[Batch]:

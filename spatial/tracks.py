@@ -79,6 +79,11 @@ class Stays:
     def _are_used(self) -> Mask:
         return np.asarray((self.table[:, _IS_IN] | self.table[:, IS_PENDING]) != 0)
 
+    def regions(self) -> Ints:
+        """Those that keys are in, once for each key."""
+        stays = self.in_use()
+        return stays[:, REGION].compress(stays[:, _IS_IN] != 0)
+
     def in_use(self) -> IntGrid:
         return self.table[self._are_used()]
 

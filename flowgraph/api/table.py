@@ -29,6 +29,7 @@ from flowgraph.runtime.backlog import Overflow
 if TYPE_CHECKING:
     from flowgraph.api.flow import Flow
     from flowgraph.api.view import View
+    from flowgraph.live.feed import Panel
 
 MOST_CONCURRENT = 10_000
 
@@ -71,6 +72,19 @@ class Table(Relational, Combining, Readable):
         self, where: Mapping[str, object] | None = None, overflow: Overflow = "block"
     ) -> Subscription:
         return self._as_view().subscribe(where, overflow)
+
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | Sequence[str] | None = None,
+        *,
+        by: str | None = None,
+        kind: str | None = None,
+    ) -> "Panel":
+        """A live chart for a notebook: a "line" for each y or each value of `by`, or a "bar"."""
+        from flowgraph.live.chart import chart
+
+        return chart(self._as_view(), x, y, by, kind)
 
     def __aiter__(self) -> AsyncIterator[Any]:
         return aiter(self._as_view())
@@ -201,7 +215,7 @@ class Table(Relational, Combining, Readable):
         if flow._run.engine is not None:
             raise FlowStateError(
                 f"This table over {self.name} was no view when the flow started, so its rows were "
-                'not kept. Before the start, end its chain with .view("name").'
+                'not kept. End its chain with .view("name"), which a running flow takes too.'
             )
         return self.view(flow._catalog.free_name(1))
 

@@ -1,6 +1,7 @@
 """A query's result, kept up to date."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, get_args
 
 import pyarrow as pa
@@ -10,10 +11,11 @@ from flowgraph.api.subscription import RowIterator, Subscription, narrowing
 from flowgraph.api.table import Table
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import FlowStateError, PlanError, suggest
+from flowgraph.core.time import to_datetime
 from flowgraph.plan.graph import Query
 from flowgraph.runtime.backlog import Backlog, Overflow
 from flowgraph.runtime.content import Log
-from flowgraph.runtime.outputs import Published
+from flowgraph.runtime.published import Published
 from flowgraph.runtime.run import Run
 
 
@@ -25,7 +27,13 @@ class View(Table):
         self._query: Query | None = None
 
     def __repr__(self) -> str:
-        return f"<view {self.name} ({', '.join(self.schema.names)}): {self.count:,} rows>"
+        since = f" since {self.since:%Y-%m-%d %H:%M:%S} UTC" if self.since else ""
+        return f"<view {self.name} ({', '.join(self.schema.names)}): {self.count:,} rows{since}>"
+
+    def _ipython_display_(self) -> None:
+        from flowgraph.live.table import table
+
+        table(self)._ipython_display_()
 
     @property
     def schema(self) -> pa.Schema:
@@ -40,6 +48,13 @@ class View(Table):
     def count(self) -> int:
         """How many rows it has, with those that are no longer kept."""
         return self._published.content.count
+
+    @property
+    def since(self) -> datetime | None:
+        """None if it covers every row of its sources. If it was added to a running or restored
+        flow that no longer had those rows, the time from which it does.
+        """
+        return None if (since := self._published.since) is None else to_datetime(since)
 
     def head(self, n: int = 10) -> list[Any]:
         """The first n of the rows that are kept."""

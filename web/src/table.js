@@ -1,0 +1,30 @@
+import { component } from "./card.js";
+import { h, resize, write } from "./dom.js";
+import { decimalsFor, fixed } from "./format.js";
+import css from "./table.css";
+
+const DEGREES = /(^|_)(lon|lng|lat|longitude|latitude)$/i;
+
+export default component(css, (card) => {
+  const [head, body] = [h("tr"), h("tbody")];
+  card.body.append(h("table", h("thead", head), body));
+
+  return ({ title, note, columns }) => {
+    const count = columns[0]?.cells.length ?? 0;
+    card.label(title, note);
+    card.say(count ? "" : "No rows yet");
+    const names = resize(head, columns.length, () => h("th"));
+    const rows = resize(body, count, () => h("tr")).map((row) => resize(row, columns.length, () => h("td")));
+    columns.forEach(({ name, isNumber, cells }, at) => {
+      const decimals = DEGREES.test(name) ? 5 : decimalsFor(cells, 4);
+      write(names[at], name);
+      names[at].className = isNumber ? "number" : "";
+      cells.forEach((value, row) => {
+        const cell = rows[row][at];
+        write(cell, typeof value === "number" ? fixed(value, decimals) : (value ?? "NULL"));
+        cell.title = value ?? "";
+        cell.className = `${names[at].className} ${value === null ? "null" : ""}`;
+      });
+    });
+  };
+});

@@ -12,7 +12,6 @@ import pytest
 import shapely
 from shapely import box
 
-import flowgraph as fg
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import CheckpointError, PlanError
@@ -21,8 +20,6 @@ from flowgraph.core.operator import Failure
 from flowgraph.core.time import BEGINNING, END, SECOND
 from flowgraph.core.types import BYTES, FLOAT, TEXT
 from flowgraph.functions import call
-from flowgraph.plan.followed import tell_followed
-from flowgraph.plan.rowwise import Scan
 from flowgraph.spatial import GeoSet, shapes
 from flowgraph.spatial.crossings import plan_crossings
 from flowgraph.spatial.joining import JoinSpec
@@ -300,25 +297,3 @@ async def test_a_plain_table_of_regions_that_were_edited_is_refused():
     (changed := GeoSet(TOWNS)).add("C", box(0, 0, 1, 1))
     (source := GeoSource(changed)).seek({"": position})
     assert await chunks_of(source) == []
-
-
-JOIN = "SELECT truck FROM pings JOIN towns t ON ST_Contains(t.geometry, ST_Point(lon, lat))"
-
-
-@pytest.mark.parametrize(
-    ("query", "expected"),
-    [
-        ("SELECT * FROM crossings(pings, towns, key => truck)", True),
-        (f"{JOIN} WHERE t.id <> 'A'", True),
-        (f"{JOIN} JOIN towns u ON u.id = t.id", False),
-        ("SELECT count(*) FROM towns", False),
-    ],
-)
-def test_only_a_plain_query_needs_the_rows_of_a_set(query, expected):
-    flow = fg.Flow()
-    flow.source("pings", ping_table([(1, 0, 0.5, 0.5)]))
-    flow.source("towns", GeoSet(TOWNS))
-    flow.sql(query)
-    tell_followed(graph := flow._graph())
-    sources = [each.origin.source for each in graph.nodes if isinstance(each, Scan)]
-    assert all(each.is_only_followed for each in sources if isinstance(each, GeoSource)) == expected

@@ -25,6 +25,7 @@ from flowgraph.plan.catalog import Declaration
 from flowgraph.plan.origin import OPTIONS
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.content import consolidated
+from flowgraph.runtime.delivery import Delivery
 
 __all__ = ["Captured", "Rig", "VirtualClock", "assert_rows"]
 
@@ -135,7 +136,7 @@ class Rig:
         """Capture a view's output, in the place of all its sinks."""
         name = view if isinstance(view, str) else view._as_view().name
         if self._flow:
-            self._flow._refuse_if_started()
+            _refuse_if_started(self._flow)
         return self._sinks.setdefault(name.casefold(), Captured(name))
 
     async def advance(self, by: Duration) -> None:
@@ -155,7 +156,7 @@ class Rig:
     def _attach(self, flow: Flow) -> None:
         if self._flow is not None:
             raise FlowStateError("A rig serves one flow, and has one already. Make another rig.")
-        flow._refuse_if_started()
+        _refuse_if_started(flow)
         self._flow, flow._wall, flow._captured = flow, self.clock, self._sinks
         flow._before_start = self._finish
         for name in self._sources:
@@ -163,7 +164,7 @@ class Rig:
 
     def _swap(self, name: str) -> None:
         flow, stand_in = self.flow, self._sources[name]
-        flow._refuse_if_started()
+        _refuse_if_started(flow)
         if isinstance(declared := flow._catalog.recipe(name), Declaration):
             flow._catalog.stand_ins.pop(name, None)
             flow._edit(lambda catalog: catalog.put(declared.name, stand_in(declared)))
@@ -179,10 +180,15 @@ class Rig:
             if known[name].location is None and stand_in.args[0] is not None:
                 self._swap(name)
         reports = {view.name: view for view in (flow.rejected, flow.errors)}
-        flow._sinks = [each for each in flow._sinks if each[0].name.casefold() not in self._sinks]
+        flow._keep_deliveries(lambda each: each.view.name.casefold() not in self._sinks)
         for name, sink in self._sinks.items():
             view = reports[name] if name in reports and name not in flow else flow[name]
-            flow._sinks.append((view, sink))
+            flow._deliveries.append(Delivery(view._published, sink))
+
+
+def _refuse_if_started(flow: Flow) -> None:
+    if flow._run.engine is not None:
+        raise FlowStateError("A rig must be set up before its flow has started.")
 
 
 def _stand_in(

@@ -1,12 +1,10 @@
 """A flow: its sources, inputs, queries and sinks, and the one graph that serves them all."""
 
-import asyncio
 import os
 from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from types import TracebackType
-from typing import Any, Self, TypeVar, overload
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import pyarrow as pa
 
@@ -14,27 +12,36 @@ from flowgraph.api import sql_functions
 from flowgraph.api.input import Input
 from flowgraph.api.query import answer
 from flowgraph.api.result import Result, Snapshot
+from flowgraph.api.running import Runnable
 from flowgraph.api.table import Table
 from flowgraph.api.view import View
 from flowgraph.connectors import open_sink, parse_url
 from flowgraph.connectors.overwriting import refuse_overwriting
+from flowgraph.connectors.urls import redact
 from flowgraph.core.calling import name_of
-from flowgraph.core.connector import Sink
-from flowgraph.core.errors import FlowStateError, PlanError, suggest
-from flowgraph.core.link import LinkStatus
+from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.saved import Saved
+from flowgraph.core.threads import in_thread
+from flowgraph.core.time import SECOND, Duration, parse_duration
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.explain import explain
 from flowgraph.plan.graph import Graph, Query
+from flowgraph.plan.identity import Identities
 from flowgraph.runtime import reports
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.content import Keep, Log
 from flowgraph.runtime.content import Table as Rows
-from flowgraph.runtime.feed import SourceStats
+from flowgraph.runtime.delivery import Delivery
+from flowgraph.runtime.engine import Engine
+from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.memory import parse_size
-from flowgraph.runtime.network import Job
-from flowgraph.runtime.outputs import Published
-from flowgraph.runtime.run import Run
+from flowgraph.runtime.published import Published
+from flowgraph.runtime.run import Definition, Run
+from flowgraph.runtime.stats import Stats, measure
 from flowgraph.sql.statements import Params, define
+
+if TYPE_CHECKING:
+    from flowgraph.checkpoint import Location
 
 Row = TypeVar("Row")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,39 +50,34 @@ on_new_flow: ContextVar[Callable[["Flow"], None] | None] = ContextVar("on_new_fl
 """Lets a test rig a flow before the app defines anything in it."""
 
 
-@dataclass(frozen=True)
-class Stats:
-    sources: Mapping[str, SourceStats]
-    """For each source and input."""
-    state_rows: int
-    """The keys and rows that the operators hold."""
-    state_bytes: int
-    sinks: Mapping[str, LinkStatus]
-    """For each sink that has a connection, by its URL."""
+class Flow(Runnable):
+    """Define it, with no event loop; run it, once; and change it as it runs.
 
-
-class Flow:
-    """Define it first, with no event loop; then run it, once.
-
-    `memory` limits the operators' state, and `keep` the rows that growing views hold between them.
-    `clock` stands in for the time of day.
+    With `checkpoint`, a folder, it carries on where its last run stood. `memory` limits the
+    operators' state, and `keep` the rows that growing views hold between them. `clock` stands in
+    for the time of day.
     """
 
     def __init__(
         self,
         *,
+        checkpoint: "Location | None" = None,
+        checkpoint_interval: Duration = "1s",
         memory: int | str | None = None,
         keep: int | str = "64MB",
+        optimize: bool = True,
         clock: Wall | None = None,
     ) -> None:
+        self._checkpoint, self._optimize = checkpoint, optimize
+        self._interval = parse_duration(checkpoint_interval, "checkpoint_interval") / SECOND
         self._memory = None if memory is None else parse_size(memory, "memory")
         self._keep, self._wall = Keep(parse_size(keep, "keep")), clock or Wall()
+        self._identities, self._notes = Identities(), dict[str, Saved]()
         self._catalog, self._run = Catalog(), Run()
         self._views: dict[str, View] = {}
         self._inputs: dict[str, Input[Any]] = {}
-        self._sinks: list[tuple[View, Sink]] = []
-        self._outputs: list[str] = []
-        self._stats: dict[str, SourceStats] = {}
+        self._deliveries: list[Delivery] = []
+        self._outputs: dict[Delivery, str] = {}
         self.rejected = self._report("rejected", reports.REJECTED)
         """The rows that a source or an input did not accept."""
         self.errors = self._report("errors", reports.ERRORS)
@@ -185,20 +187,41 @@ class Flow:
 
     def sink(self, view: Table | str, target: object, **options: object) -> None:
         """Write a view to a path or URL, or give each of its rows to an async function."""
-        self._refuse_if_started()
-        view = self[view]
+        engine, view = self._run.to_change(), self[view]
         if view.name.casefold() in self._captured:
             return
         in_url: dict[str, str] = {}
         if isinstance(target, str | os.PathLike):
             target, in_url = parse_url(target)
-        self._sinks.append((view, open_sink(target, {**in_url, **options})))
+        options = {**in_url, **options}
+        place = redact(target) if isinstance(target, str) else name_of(target)
+        place += f" (table {options['table']})" if "table" in options else ""
+        delivery = Delivery(view._published, open_sink(target, options), place)
         if isinstance(target, str) and target != "-":
-            self._outputs.append(target)
+            outputs = {**self._outputs, delivery: target}
+            if engine:
+                self._refuse_overwriting(outputs, self._catalog)
+            self._outputs = outputs
+        self._deliveries = [*self._deliveries, delivery]
+        self._tell_engine()
+
+    def drop_sink(self, view: Table | str, target: object = None) -> None:
+        """Stop writing a view to one of its sinks, as it was given to `sink`, or to any."""
+        self._run.to_change()
+        published, place = self[view]._published, name_of(target)
+        if isinstance(target, str | os.PathLike):
+            place = redact(parse_url(target)[0])
+        own = [each for each in self._deliveries if each.view is published]
+        named = [e for e in own if target is None or e.place.partition(" (table ")[0] == place]
+        if not named:
+            has = ", ".join(each.place for each in own) or "none"
+            raise PlanError(f"{published.name} has no such sink to drop. It has {has}.")
+        self._keep_deliveries(lambda each: each not in named)
+        self._tell_engine()
 
     def explain(self, format: str = "text") -> str:
         """The shared graph, as "text", "mermaid" or "json"."""
-        return explain(self._graph(), format)
+        return explain(self._graph(self._catalog), format)
 
     def snapshot(self, *views: View | str) -> Snapshot:
         """The rows of several views, or of all, at one step."""
@@ -207,65 +230,9 @@ class Flow:
             return Snapshot(Result(each.name, each.schema, each._batches()) for each in chosen)
 
     def stats(self) -> Stats:
-        drivers = self._run.engine.drivers.values() if self._run.engine else ()
-        state = [part for each in drivers for part in each.operator.state]
-        names = (each.name for each in self._catalog.declarations)
-        sources = {name: replace(self._stats.get(name) or SourceStats()) for name in names}
-        for origin in self._run.engine.origins if self._run.engine else ():
-            if origin.source and origin.source.link:
-                sources[origin.name].link = origin.source.link.status
-        sinks = {sink.link.where: sink.link.status for _, sink in self._sinks if sink.link}
-        return Stats(sources, sum(map(len, state)), sum(part.nbytes for part in state), sinks)
-
-    async def start(self) -> None:
-        """Run in the background, on the caller's loop, until `stop`."""
-        await self._run.start(self._job, attended=False)
-
-    async def sync(self) -> None:
-        """Wait until all that was sent, and all of every finite source, has been processed."""
-        await self._run.started()
-        if not self._run.is_over:
-            await self._run.running("sync").sync()
-        if self._run.is_over:
-            await self._run.wait()
-
-    async def wait(self) -> None:
-        """Wait until every source has ended and every input has been closed."""
-        await self._run.wait()
-
-    async def stop(self) -> None:
-        """Process what was sent, read finite sources to their end, close windows, flush sinks."""
-        await self._run.stop()
-
-    async def run(self) -> None:
-        """Start, and go on until every source has ended and every input has been closed."""
-        await self._run.start(self._job, attended=True)
-        await self._run.finish()
-
-    def run_sync(self) -> None:
-        """Run on a loop of its own until every source has ended. Nothing can send to inputs."""
-
-        async def run() -> None:
-            await self._run.start(self._job, attended=True)
-            self._run.running("run").close_inputs()
-            await self._run.finish()
-
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            raise FlowStateError("run_sync would block the running loop. Use `await flow.run()`.")
-        asyncio.run(run())
-
-    async def __aenter__(self) -> Self:
-        await self._run.enter(self._job)
-        return self
-
-    async def __aexit__(
-        self, kind: object, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        await self._run.exit(error)
+        links = filter(None, (each.sink.link for each in self._deliveries))
+        names = [each.name for each in self._catalog.declarations]
+        return measure(self._run.engine, names, {each.where: each.status for each in links})
 
     def _declare(self, declared: Declaration) -> None:
         def put(catalog: Catalog) -> None:
@@ -280,35 +247,74 @@ class Flow:
 
     def _edit(self, change: Callable[[Catalog], Row]) -> Row:
         """Change a copy of the catalog, and adopt it only if every view can still be planned."""
-        self._refuse_if_started()
-        catalog = self._catalog.copy()
+        engine, catalog = self._run.to_change(), self._catalog.copy()
         result = change(catalog)
         queries, inputs = catalog.views, [e for e in catalog.declarations if e.location is None]
         for each in inputs:
             catalog.get(each.name)
-        self._catalog = catalog
-        self._views = {query.name.casefold(): self._view_of(query) for query in queries}
+        starts = self._foresee(engine, catalog) if engine else {}
+        before, self._catalog = self._views, catalog
+        self._tell_engine()
+        self._views = {each.name.casefold(): self._view_of(each, starts) for each in queries}
         self._inputs = {each.name.casefold(): self._input_of(each) for each in inputs}
         for table in (*self._views.values(), *self._inputs.values()):
             table._flow = self
-        kept = {*self._views.values(), self.rejected, self.errors}
-        self._sinks = [(view, sink) for view, sink in self._sinks if view in kept]
+        gone = {view._published for view in {*before.values()} - {*self._views.values()}}
+        for published in gone:
+            published.drop()
+        self._keep_deliveries(lambda each: each.view not in gone)
         return result
 
-    def _view_of(self, query: Query) -> View:
+    def _foresee(self, engine: Engine, catalog: Catalog) -> dict[Query, int | None]:
+        """The queries that a change to the running flow starts, each with the time since when."""
+        new = [query for query in catalog.views if not self._runs_already(query)]
+        written = {each.view.name.casefold() for each in self._deliveries}
+        for query in (each for each in new if each.name.casefold() in written):
+            raise PlanError(
+                f"This would change {query.name}, whose sink has the rows of the query as it was. "
+                f"First use flow.drop_sink({query.name!r}), or choose another name."
+            )
+        self._refuse_overwriting(self._outputs, catalog)
+        if not (new and engine.ready):
+            return dict.fromkeys(new)
+        history = engine.conductor.workforce.history(graph := self._graph(catalog))
+        for query in new:
+            history.check(query)
+        return {query: history.starts_at(graph.ends[query]) for query in new}
+
+    def _runs_already(self, query: Query) -> bool:
+        def meaning(each: Query) -> object:
+            sources = {origin for origin in each.node.origins if not origin.constant}
+            return self._identities[each.node], each.names, each.order, sources
+
         view = self._views.get(query.name.casefold())
-        if view is None or view._query is not query:
+        old = view and view._query
+        return old is not None and (old is query or meaning(old) == meaning(query))
+
+    def _tell_engine(self) -> None:
+        if engine := self._run.engine:
+            for known in self._inputs.values():
+                known._look_again()
+            engine.conductor.ask_for_change()
+
+    def _keep_deliveries(self, keeps: Callable[[Delivery], bool]) -> None:
+        self._deliveries = [*filter(keeps, self._deliveries)]
+        self._outputs = {each: path for each, path in self._outputs.items() if keeps(each)}
+
+    def _view_of(self, query: Query, starts: Mapping[Query, int | None]) -> View:
+        """Until the flow starts, a view that is defined anew stays the same object."""
+        view = None if query in starts else self._views.get(query.name.casefold())
+        if view is None or (view._query is not query and self._run.engine is None):
             content = (
                 Log(query.schema, self._keep)
                 if query.grows
                 else Rows(query.node.schema, query.order)
             )
-            if view is None:
-                view = View(
-                    Published(query.name, query.schema, content, self._run.pacer), self._run
-                )
+            published = Published(query.name, query.schema, content, self._run.pacer)
+            view = view or View(published, self._run)
             view._published.schema, view._published.content = query.schema, content
-            view._query = query
+            view._published.since = starts.get(query)
+        view._query = query
         return view
 
     def _input_of(self, declared: Declaration) -> Input[Any]:
@@ -319,34 +325,39 @@ class Flow:
         return known
 
     def _report(self, name: str, schema: pa.Schema) -> View:
-        return View(Published(name, schema, Log(schema, self._keep), self._run.pacer), self._run)
+        published = Published(name, schema, Log(schema, self._keep), self._run.pacer)
+        published.identity = name
+        return View(published, self._run)
 
-    def _refuse_if_started(self) -> None:
-        if self._run.engine is not None:
-            raise FlowStateError("A flow cannot be changed once it has started. Define it first.")
-
-    def _graph(self) -> Graph:
-        """An input is always in it, and a source only if a query reads its rows."""
-        inputs = (each.scan for each in self._catalog.declarations if each.location is None)
-        return Graph(self._catalog.views, inputs)
-
-    def _job(self) -> Job:
-        self._before_start()
-        if self._outputs:
-            named = ((each.location, each.name) for each in self._catalog.declarations)
+    def _refuse_overwriting(self, outputs: Mapping[Delivery, str], catalog: Catalog) -> None:
+        if outputs:
+            named = ((each.location, each.name) for each in catalog.declarations)
             inputs = [(at, f"a file of source {name}") for at, name in named if isinstance(at, str)]
-            refuse_overwriting(self._outputs, inputs)
-        graph = self._graph()
-        origins = {each.scan.origin for each in self._catalog.declarations}
-        self._stats = {origin.name: SourceStats() for origin in origins}
-        return Job(
-            graph,
-            {query: self[query.name]._published for query in graph.queries},
-            self.rejected._published,
-            self.errors._published,
-            [(view._published, sink) for view, sink in self._sinks],
-            {each._origin: each._reader.to_batch for each in self._inputs.values()},
-            {origin: self._stats[origin.name] for origin in origins},
-            self._memory,
-            self._wall,
-        )
+            refuse_overwriting(list(outputs.values()), inputs)
+
+    def _graph(self, catalog: Catalog) -> Graph:
+        """An input is always in it, and a source only if a query reads its rows."""
+        inputs = (each.scan for each in catalog.declarations if each.location is None)
+        return Graph(catalog.views, inputs, self._optimize)
+
+    @property
+    def _definition(self) -> Definition:
+        return Definition(self._settings, self._job, self._published)
+
+    def _published(self) -> list[Published]:
+        return [each._published for each in (*self._views.values(), self.rejected, self.errors)]
+
+    def _settings(self) -> Settings:
+        self._before_start()
+        self._refuse_overwriting(self._outputs, self._catalog)
+        reports = self.rejected._published, self.errors._published
+        durability = self._checkpoint, self._interval
+        learnt = self._identities, self._notes
+        return Settings(*reports, self._memory, self._wall, *durability, *learnt)
+
+    async def _job(self) -> Job:
+        catalog, deliveries = self._catalog, self._deliveries
+        views = {query: self[query.name]._published for query in catalog.views}
+        inputs = {each._origin: each._reader.to_batch for each in self._inputs.values()}
+        declared = [each.scan.origin for each in catalog.declarations]
+        return Job(await in_thread(self._graph, catalog), views, deliveries, inputs, declared)

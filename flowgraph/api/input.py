@@ -133,7 +133,7 @@ class Input(Table, Generic[Row]):
         await self._run.started()
         if not self._run.is_over:
             self._engine().refuse_other_loops()
-            self._attach().close()
+            (await self._attach()).close()
             await asyncio.sleep(0)
         self._run.raise_news()
 
@@ -145,20 +145,27 @@ class Input(Table, Generic[Row]):
     def _engine(self) -> Engine:
         return self._run.running(f"send to {self.name}")
 
-    def _attach(self) -> Chute:
+    def _look_again(self) -> None:
+        """The flow is being changed, and with it perhaps what a row must be."""
+        self._chute = None
+
+    async def _attach(self) -> Chute:
+        await self._run.started()
+        await self._engine().changed()
         engine = self._engine()
-        if self._chute is None:
-            if self._origin not in engine.chutes:
-                raise FlowStateError(f"{self.name} is no longer an input: a source has its name.")
-            self._chute = engine.chutes[self._origin]
-            self._judge = self._quick_judge(self._chute)
-        return self._chute
+        if self._origin not in engine.chutes:
+            raise FlowStateError(
+                f"{self.name} is not an input of the running flow: it has been dropped, a source "
+                "has its name, or a sink has only just added it."
+            )
+        chute = engine.chutes[self._origin]
+        self._judge = self._quick_judge(chute)
+        self._chute = None if engine.is_changing else chute
+        return chute
 
     async def _room(self) -> Chute:
         """Nothing is taken before this returns, so a cancelled send has sent nothing."""
-        if (chute := self._chute) is None:
-            await self._run.started()
-            chute = self._attach()
+        chute = self._chute or await self._attach()
         if perf_counter() > self._yield_at:
             self._engine().refuse_other_loops()
             await asyncio.sleep(0)

@@ -26,7 +26,10 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"flowgraph {version('flowgraph')}")
     commands = top.add_subparsers(dest="command", required=True, title="commands")
-    commands.add_parser("demo", help="watch simulated trucks cross real towns; needs no file")
+    demo = commands.add_parser(
+        "demo", help="watch simulated trucks cross real towns; needs no file"
+    )
+    _add_ui(demo)
 
     run = commands.add_parser(
         "run",
@@ -37,6 +40,12 @@ def parser() -> argparse.ArgumentParser:
     _add_script(run)
     _add_pairs(run, "--sink", "VIEW=URL", "write a view to a file, a URL, or - for stdout")
     run.add_argument("--out", metavar="DIR", type=Path, help="write every view to DIR/<view>.jsonl")
+    run.add_argument(
+        "--checkpoint", metavar="DIR", help="keep state here, and carry on from it after a stop"
+    )
+    run.add_argument(
+        "--checkpoint-interval", metavar="TIME", default="1s", help="(default: %(default)s)"
+    )
     run.add_argument("--memory", metavar="SIZE", help="the most state to hold, such as 2GB")
     run.add_argument(
         "--rows",
@@ -45,6 +54,7 @@ def parser() -> argparse.ArgumentParser:
         default=20,
         help="with no --sink or --out, show N rows of each view (default: %(default)s)",
     )
+    _add_ui(run)
 
     explain = commands.add_parser("explain", help="show the graph that a script becomes")
     _add_script(explain)
@@ -60,6 +70,21 @@ def _add_script(command: argparse.ArgumentParser) -> None:
     command.add_argument("script", metavar="SCRIPT", help="a file of SQL statements")
     _add_pairs(command, "--source", "NAME=URL", "read a table from a file, a glob, a URL, or -")
     _add_pairs(command, "--param", "NAME=VALUE", "a value for $NAME in the script")
+
+
+def _add_ui(command: argparse.ArgumentParser) -> None:
+    def address(text: str) -> tuple[str, int]:
+        host, _, port = text.rpartition(":")
+        if not port.isdecimal() or int(port) > 65535:
+            raise argparse.ArgumentTypeError(f"write a port, or HOST:PORT, not {text!r}")
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+    purpose = "serve a live dashboard, by default at 127.0.0.1:8000"
+    command.add_argument(
+        "--ui", metavar="[HOST:]PORT", type=address, nargs="?", const="8000", help=purpose
+    )
+    purpose = "a further host name by which the dashboard may be reached"
+    command.add_argument("--ui-host", metavar="NAME", action="append", default=[], help=purpose)
 
 
 def _add_pairs(command: argparse.ArgumentParser, flag: str, form: str, purpose: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from typing import Any
 
 from rich.console import RenderableType
@@ -19,13 +20,12 @@ async def watch(
     work: Callable[[], Coroutine[Any, Any, None]],
     screen: Screen,
     picture: Callable[[], RenderableType],
-) -> None:
-    """Start the flow, do the work and stop the flow. On a terminal, draw the picture meanwhile."""
-    if not screen.is_interactive:
-        async with flow:
-            await work()
-        return
+    suspends: bool = False,
+) -> bool:
+    """Start the flow, do the work and stop the flow. On a terminal, draw the picture meanwhile.
 
+    If it `suspends`, Ctrl-C ends it with a checkpoint. Returns whether the work was done.
+    """
     starting = Spinner("dots", "Starting (the first run compiles the kernels, and takes longer)")
     # Standard output may carry a sink's rows, so it must not be redirected to the picture.
     live = Live(
@@ -35,13 +35,19 @@ async def watch(
         transient=True,
         redirect_stdout=False,
     )
-    with live:
+    with live if screen.is_interactive else nullcontext():
         async with flow:
             working = asyncio.create_task(work())
             try:
-                while not working.done():
+                while screen.is_interactive and not working.done():
                     live.update(picture())  # Views are read here; rich draws in its own thread.
                     await asyncio.wait([working], timeout=FRAME_SECONDS)
+                await working
+            except asyncio.CancelledError:
+                if not suspends:
+                    raise
+                await flow.suspend()
+                return False
             finally:
                 working.cancel()
-            await working
+    return True

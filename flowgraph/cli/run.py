@@ -19,7 +19,8 @@ _LINES_AROUND_ROWS = 4
 
 
 def main(args: Namespace) -> Status:
-    flow = define(Flow(memory=args.memory), args)
+    durable = {"checkpoint": args.checkpoint, "checkpoint_interval": args.checkpoint_interval}
+    flow = define(Flow(memory=args.memory, **durable), args)
     if unfed := list(flow.inputs):
         flags = " ".join(f"--source {name}=FILE" for name in unfed)
         raise PlanError(f"{args.script}: nothing feeds {', '.join(unfed)}. Add {flags}")
@@ -52,9 +53,9 @@ def main(args: Namespace) -> Status:
 
     started = time.perf_counter()
     try:
-        asyncio.run(watch(flow, flow.wait, log, picture))
+        finished = asyncio.run(watch(flow, flow.wait, log, picture, bool(args.checkpoint)))
     except KeyboardInterrupt:
         conclude("Interrupted, with incomplete results,")
         raise
-    conclude("Finished")
+    conclude("Finished" if finished else "Stopped at a checkpoint, to carry on when run again,")
     return Status.ROWS_LEFT_OUT if flow.rejected.count or flow.errors.count else Status.CLEAN

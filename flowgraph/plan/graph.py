@@ -1,6 +1,7 @@
 """All of a flow's queries as one graph, in which nothing is computed twice."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, KeysView, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,13 @@ import pyarrow as pa
 
 from flowgraph.core.errors import PlanError
 from flowgraph.core.order import SortKey
+from flowgraph.plan.followed import tell_followed
+from flowgraph.plan.indexing import arranged
 from flowgraph.plan.memo import Memo
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.optimizer import Plan, optimized
 from flowgraph.plan.origin import Origin
-from flowgraph.plan.rowwise import Scan, Shared, Upsert, projected
+from flowgraph.plan.rowwise import Scan, Shared, Split, Upsert, projected
 from flowgraph.plan.rules.rewriting import Pass
 from flowgraph.plan.spatial import Crossings
 
@@ -77,8 +80,28 @@ class Graph:
         ends = {root: memo.add(root, plan.root, names[root]) for root, plan in plans.items()}
         self.nodes = list(walk(ends[root] for root in roots))
         self.ends = {query: ends[query.node] for query in queries}
+        tell_followed(self.ends.values())
         self.owners = memo.owners
-        self.fired = {query: plans[query.node].fired for query in queries}
+        self.fired = {query: list(plans[query.node].fired) for query in queries}
+        if optimize:
+            self._arrange_filters([ends[root] for root in roots])
+
+    def _arrange_filters(self, ends: Sequence[Node]) -> None:
+        new = arranged(self.nodes, set(ends))
+        self.nodes = list(walk(new[end] for end in ends))
+        self.ends = {query: new[end] for query, end in self.ends.items()}
+        self.owners = defaultdict(list, {new[node]: self.owners[node] for node in new})
+        planned, indexed = set(self.owners), set[str]()
+        for node in reversed(self.nodes):
+            for each in set(node.inputs) - planned:
+                self.owners[each] += self.owners[node]
+            indexed.update(self.owners[node] if isinstance(node, Split) else ())
+        for query in self.queries:
+            self.fired[query] += ["index_constants"] * (query.name in indexed)
+
+    @cached_property
+    def origins(self) -> KeysView[Origin]:
+        return dict.fromkeys(each.origin for each in self.nodes if isinstance(each, Scan)).keys()
 
     @cached_property
     def ordered(self) -> frozenset[Origin]:

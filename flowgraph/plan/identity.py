@@ -44,7 +44,7 @@ class _Lineage:
 
 
 class Identities:
-    """Those of one flow's nodes. A user's code is known by its name, and namesakes by their order."""
+    """Those of one flow's nodes. Users' code is known by name, and namesakes by their order."""
 
     def __init__(self) -> None:
         self._known: WeakKeyDictionary[Node, _Lineage] = WeakKeyDictionary()

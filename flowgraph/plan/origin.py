@@ -55,6 +55,14 @@ class Origin:
         return not self.finite or (self.source is not None and self.source.resumes)
 
     @property
+    def time_name(self) -> str | None:
+        return None if self.time is None else str(self.columns.names[self.time])
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return tuple(self.columns.names[each] for each in self.primary_key)
+
+    @property
     def schema(self) -> pa.Schema:
         return pa.schema(
             (each.name, TIMESTAMP if index == self.time else each.type)

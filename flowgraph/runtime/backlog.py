@@ -11,7 +11,7 @@ from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.errors import SubscriptionError
 from flowgraph.runtime.channel import Signal
 from flowgraph.runtime.content import Table, consolidated
-from flowgraph.runtime.outputs import Published
+from flowgraph.runtime.published import Published
 from flowgraph.runtime.sequencer import Sequencer
 
 Overflow = Literal["block", "merge", "error"]

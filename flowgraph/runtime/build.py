@@ -10,6 +10,7 @@ from flowgraph.core.operator import Operator
 from flowgraph.core.windows import Hopping, Sessions, Tumbling
 from flowgraph.functions.geometry import load_geometry
 from flowgraph.plan import joining, keyed, python, rowwise, spatial
+from flowgraph.plan.cost.arranged import Arranged
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
 from flowgraph.runtime.python import build_python
@@ -26,11 +27,13 @@ def _build(node: Node) -> Operator:
     first = node.inputs[0]
     types, retracts = first.schema.types, not first.grows
     match node:
-        case rowwise.Filter(conditions=[condition]):
-            return _make("filter", condition)
+        case rowwise.Filter():
+            return _make("filter", *node.conditions)
+        case rowwise.Split():
+            return _make("split", node.branches)
         case rowwise.Project():
             return _make("project", node.exprs)
-        case rowwise.Union():
+        case rowwise.Union() | Arranged():
             return _make("union")
         case rowwise.Unnest():
             return _make("unnest", node.items)

@@ -49,6 +49,10 @@ class Channel:
         return len(self._messages)
 
     @property
+    def fill(self) -> float:
+        return min(1, max(self._batches / _MOST_BATCHES, self._bytes / _MOST_BYTES))
+
+    @property
     def full(self) -> bool:
         return self._batches >= _MOST_BATCHES or self._bytes >= _MOST_BYTES
 
@@ -68,21 +72,26 @@ class Channel:
 
 
 class Outlet:
-    """The channels to all who read one node."""
+    """The channels to all who read one node.
 
-    __slots__ = ("channels",)
+    In a network's first step the node tells its past, which goes only to those who lack it.
+    """
+
+    __slots__ = ("channels", "listening")
 
     def __init__(self) -> None:
         self.channels: list[Channel] = []
+        self.listening: list[Channel] = []
 
     async def send(self, batch: Batch) -> None:
         """Waits for as long as any reader's channel is full."""
         nbytes = batch.nbytes if batch.size > _SMALL_ROWS else 0
-        for channel in self.channels:
+        for channel in self.listening:
             while channel.full:
                 await channel.room.wait()
             channel.put(batch, nbytes)
 
     def end_step(self, watermark: int) -> None:
+        self.listening = self.channels
         for channel in self.channels:
             channel.put(watermark)

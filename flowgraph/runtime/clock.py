@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowgraph.core.arrays import Indices, Mask
+from flowgraph.core.saved import Saved
 from flowgraph.core.time import BEGINNING, END, SECOND, format_duration, to_datetime
 
 _AGREEING_ROWS = 16
@@ -51,6 +52,12 @@ class Clock:
     def doubtful(self) -> bool:
         """Whether all it has seen is one row from the future, as the real time of day has it."""
         return not self._trusted and self.time > Wall().now() + self._max_jump
+
+    def save(self) -> Saved:
+        return {"time": int(self.time), "trusted": bool(self._trusted), "run": list(self._run)}
+
+    def restore(self, saved: Saved) -> None:
+        self.time, self._trusted, self._run = saved["time"], saved["trusted"], saved["run"]
 
     def advance(self, to: int) -> None:
         wild = not self._trusted and self.time - to > self._max_jump + self._lateness
@@ -141,6 +148,16 @@ class SourceClock:
             heard = [each.clock.watermark for each in awake] or [max(heard)]
         self.close_before(min(heard, default=BEGINNING))
         return self._watermark
+
+    def save(self) -> Saved:
+        clocks = {name: each.clock.save() for name, each in self._partitions.items()}
+        return {"watermark": int(self._watermark), "partitions": clocks}
+
+    def restore(self, saved: Saved) -> None:
+        """The time that the flow was down is no silence."""
+        for name, clock in saved["partitions"].items():
+            self.of(name).restore(clock)
+        self.close_before(saved["watermark"])
 
     def close_before(self, watermark: int) -> None:
         if watermark > self._watermark:

@@ -1,14 +1,16 @@
 """The rows that a view holds, as of the last step that was published."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 from flowgraph.core.batch import Batch
 from flowgraph.core.order import SortKey, sort, total_order
+from flowgraph.core.saved import Saved
 
 _TINY = 64
+_SMALL = 4096
 _SLACK = 4096
 
 
@@ -19,6 +21,13 @@ def consolidated(batches: Sequence[Batch]) -> Batch:
     from flowgraph.core.state.netting import consolidate
 
     return consolidate(batches)
+
+
+def whole_rows(parts: Sequence[Batch]) -> Iterator[Batch]:
+    """What a view's parts add up to, in pieces."""
+    revised = any(each.weights is not None for each in parts)
+    for part in [consolidated(parts)] if revised else parts:
+        yield from part.pieces()
 
 
 class Table:
@@ -47,6 +56,9 @@ class Table:
             self._stored = sum(batch.size + _TINY for batch in self.parts)
             self.nbytes = sum(batch.nbytes for batch in self.parts)
 
+    def save(self) -> Saved:
+        return {"rows": list(self.parts), "count": self.count}
+
     def read(self) -> Batch:
         if len(self.parts) > 1:
             self.fold(parts := list(self.parts), consolidated(parts))
@@ -59,6 +71,13 @@ class Keep:
     def __init__(self, limit: int) -> None:
         self.limit, self.total = limit, 0
         self.logs: list[Log] = []
+
+    def release(self, log: "Log") -> None:
+        """Its view has been dropped."""
+        self.logs.remove(log)
+        self.total -= log.nbytes
+        log.keep = Keep(self.limit)
+        log.keep.logs, log.keep.total = [log], log.nbytes
 
     def grew(self, nbytes: int) -> None:
         self.total += nbytes
@@ -73,21 +92,25 @@ class Log:
     def __init__(self, schema: pa.Schema, keep: Keep) -> None:
         self._schema, self.keep = schema, keep
         self._parts: deque[tuple[Batch, int]] = deque()
-        self.count = self.dropped = self.nbytes = self._tiny = 0
+        self.count = self.dropped = self.nbytes = self._small = 0
         keep.logs.append(self)
 
     def add(self, batches: Sequence[Batch]) -> None:
         before = self.nbytes
         for batch in batches:
             self.count += batch.size
-            self._tiny = self._tiny + 1 if batch.size < _TINY else 0
             self._append(batch)
-            if min(self._tiny, len(self._parts)) == _TINY:  # Each costs far more than its rows.
-                tiny = [self._parts.pop() for _ in range(_TINY)][::-1]
-                self.nbytes -= sum(nbytes for _, nbytes in tiny)
-                self._append(Batch.concat([each for each, _ in tiny]))
-                self._tiny = 0
+            self._small += batch.size < _SMALL
+            if self._small == _TINY:
+                self._merge_small()
         self.keep.grew(self.nbytes - before)
+
+    def save(self) -> Saved:
+        return {"rows": [batch for batch, _ in self._parts], "count": self.count}
+
+    def restore(self, saved: Saved) -> None:
+        self.skip(saved["count"] - sum(batch.size for batch in saved["rows"]))
+        self.add(saved["rows"])
 
     def skip(self, rows: int) -> None:
         """Count rows that were never kept. Only the newest may stay, so all before them go."""
@@ -114,6 +137,15 @@ class Log:
             found.append(batch.slice(max(0, batch.size - wanted), batch.size))
             wanted -= batch.size
         return found[::-1] or [Batch.empty(self._schema.types)]
+
+    def _merge_small(self) -> None:
+        """A small batch costs far more than its rows."""
+        small, self._small = [], 0
+        while self._parts and self._parts[-1][0].size < _SMALL:
+            batch, nbytes = self._parts.pop()
+            small.append(batch)
+            self.nbytes -= nbytes
+        self._append(Batch.concat(small[::-1]))
 
     def _append(self, batch: Batch) -> None:
         self._parts.append((batch, nbytes := batch.nbytes))

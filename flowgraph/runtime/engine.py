@@ -1,90 +1,106 @@
-"""One run of a graph: its tasks, from the first step to the last."""
+"""One run of a flow, as the app can wait for it and act on it."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import anyio
 
-from flowgraph.core.connector import Sink
 from flowgraph.core.errors import FlowStateError, SubscriptionError
-from flowgraph.core.threads import abandonable, own_threads
-from flowgraph.plan.node import Node
-from flowgraph.plan.origin import Origin
-from flowgraph.runtime import wiring
-from flowgraph.runtime.content import Table
-from flowgraph.runtime.ledger import open_sources
-from flowgraph.runtime.network import Job, Network, takes_table
-from flowgraph.runtime.outputs import (
-    current_sink,
-    write_final_table,
-)
+from flowgraph.core.threads import own_threads
+from flowgraph.runtime.conductor import Conductor, first_of
+from flowgraph.runtime.job import Job, Settings
+from flowgraph.runtime.outputs import current_sink
 from flowgraph.runtime.pacer import Pacer
-from flowgraph.runtime.pump import CLOSING_SECONDS, Pump
 from flowgraph.runtime.sequencer import Sequencer
 
 
 class Engine:
-    def __init__(self, job: Job, sequencer: Sequencer, pacer: Pacer) -> None:
-        self._job, self.sequencer, self.pacer = job, sequencer, pacer
-        self._network = network = Network(job, sequencer, self._own)
-        self.mailbox, self.chutes = network.mailbox, network.chutes
-        self.rejected, self.drivers = network.rejected, network.drivers
-        self.ready = self.stopping = self.done = False
+    def __init__(
+        self,
+        make_job: Callable[[], Awaitable[Job]],
+        settings: Settings,
+        sequencer: Sequencer,
+        pacer: Pacer,
+    ) -> None:
+        self.sequencer = sequencer
+        self.conductor = Conductor(make_job, settings, sequencer, pacer, self._own)
+        self.sources = sources = self.conductor.sources
+        self.mailbox, self.chutes, self.rejected = sources.mailbox, sources.chutes, sources.rejected
+        self.done = False
         self.error: BaseException | None = None
-        self._tasks: set[asyncio.Task[Any] | None] = set()
-        self._released = False
+        self._tasks: WeakSet[asyncio.Task[Any]] = WeakSet()
         self._scope, self._loop = anyio.CancelScope(), asyncio.get_running_loop()
+        sequencer.holds.add(self)
 
     async def run(self) -> None:
         """Ends when every source and input has, or else with `error` set, or cancelled."""
         try:
             async with own_threads() as self.rejected.pool:
                 with self._scope:
-                    await self._network.build()
-                    ledgers = [pump.ledger for pump in self._network.pumps]
-                    async with open_sources(ledgers), self._open_sinks():
-                        await self._flow()
+                    await self.conductor.run()
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as error:  # A test's `fail`, for one, raises no Exception.
-            self.error = _first(error)
+            self.error = first_of(error)
         finally:
             self.done = True
-            for watch in self._network.watches:
-                watch.stop()
             for chute in self.chutes.values():
                 chute.closed = True
             self.sequencer.changed.notify()
 
+    @property
+    def ready(self) -> bool:
+        return self.conductor.changes_made > 0
+
+    @property
+    def is_changing(self) -> bool:
+        return self.conductor.changes_made < self.conductor.changes_asked
+
+    @property
+    def stopping(self) -> bool:
+        return self.conductor.stopping or self.conductor.is_ending
+
     def release(self) -> None:
         """Let the sources flow. Until now, a subscriber could miss nothing."""
-        self._released = True
-        self.sequencer.changed.notify()
+        self.sequencer.let_go(self)
 
-    def close_inputs(self) -> None:
+    def close_inputs(self, for_good: bool = True) -> None:
         for chute in self.chutes.values():
-            chute.close()
+            chute.close(for_good)
+
+    async def changed(self) -> None:
+        """Wait until the flow runs as it has been defined. Its own tasks cannot."""
+        if self.is_changing and not self.may_await_caller:
+            await self.until(lambda: not self.is_changing)
 
     async def wind_down(self) -> None:
         """Take no more from outside. Inputs close once the sinks have nothing more to send."""
-        self.stopping = True
-        for pump in self._network.pumps:
-            pump.stop()
-        for link in filter(None, (sink.link for _, sink in self._job.sinks)):
-            link.stop()
+        await self.changed()
+        self.conductor.stopping = True
+        for pump in self.sources.pumps.values():
+            if not pump.feed.ended:
+                pump.stop()
+        self._stop_links()
         sent = None
         while self.chutes and not (self.is_caller or self.done):
             before, sent = sent, sum(each.feed.stats.read for each in self.chutes.values())
             if sent == before:
                 break
-            await self.sync()
-        self.close_inputs()
+            await self._settle()
+        self.close_inputs(for_good=False)
+        self.conductor.poke()
+
+    def suspend(self) -> None:
+        """End with a checkpoint as soon as the steps in flight have."""
+        self.conductor.stopping = self.conductor.suspended = True
+        self._stop_links()
+        self.conductor.poke()
 
     def refuse_other_loops(self) -> None:
-        if not self.done and asyncio.get_running_loop() is not self._loop:
+        if not self.done and asyncio._get_running_loop() is not self._loop:
             raise FlowStateError(
                 "The flow runs on another event loop. From another thread, call it with "
                 "asyncio.run_coroutine_threadsafe(call, the_loop_of_the_flow)."
@@ -92,10 +108,6 @@ class Engine:
 
     def cancel(self) -> None:
         self._scope.cancel()
-
-    @property
-    def origins(self) -> list[Origin]:
-        return list(self._network.feeds)
 
     @property
     def cancelled(self) -> bool:
@@ -131,99 +143,42 @@ class Engine:
             del sequencer.waiting[task]
 
     async def sync(self) -> None:
+        """Wait until what was sent is processed and, where there are checkpoints, in one."""
+        await self._settle()
+        if checkpoints := self.conductor.checkpoints:
+            wanted = checkpoints.begun + checkpoints.is_behind
+            if checkpoints.is_behind:
+                self.conductor.ask_for_checkpoint()
+            await self.until(lambda: checkpoints.stats.count >= wanted)
+
+    async def _settle(self) -> None:
         """Wait for what was sent and for the sources that end, and then for their errors."""
+        await self.changed()
         mailbox, sequencer, posted = self.mailbox, self.sequencer, self.mailbox.posted
-        ending = [each for each in self._network.pumps if each.ends_soon or self.stopping]
+        ending = [each for each in self.sources.pumps.values() if each.ends_soon or self.stopping]
         await self.until(
             lambda: (
                 mailbox.delivered >= posted
-                and all(each.feed.ended or (each.paused and each.feed.far_ahead) for each in ending)
+                and not sequencer.postponed
+                and all(each.has_given_all for each in ending)
             )
         )
         for _ in range(2):
             if sequencer.retired < (issued := sequencer.issued):
                 await self.until(partial(sequencer.has_retired, issued))
 
-    @contextlib.asynccontextmanager
-    async def _open_sinks(self) -> AsyncIterator[None]:
-        opened: list[Sink] = []
-        read = {view: query.node.origins for query, view in self._job.views.items()}
-        try:
-            for view, sink in self._job.sinks:
-                resumes = any(each.resumes for each in read.get(view, self._network.feeds))
-                sink.expect(grows=not isinstance(view.content, Table), resumes=resumes)
-                await sink.open(view.schema)
-                opened.append(sink)
-            yield
-            while opened:
-                await opened.pop(0).close(complete=True)
-        finally:
-            with anyio.move_on_after(CLOSING_SECONDS, shield=True):
-                for sink in opened:
-                    with contextlib.suppress(Exception):  # The first error is the one to raise.
-                        await sink.close(complete=False)
-
-    async def _flow(self) -> None:
-        sequencer, feeds = self.sequencer, self._network.feeds.values()
-        async with anyio.create_task_group() as tasks:
-            for station in self._network.stations:
-                tasks.start_soon(self._own, station.run, sequencer, self.pacer, name=station.name)
-            await self._network.first_step()
-            for watch in self._network.watches:
-                watch.start()
-            self.ready = True
-            sequencer.changed.notify()
-            await sequencer.until(lambda: self._released)
-            looked_up = (table for table, _ in wiring.look_ups(self._job.graph) if _loads(table))
-            tables = {
-                self._network.feeds[origin] for table in looked_up for origin in table.origins
-            }
-            for pump in self._network.pumps:
-                if pump.feed in tables:
-                    pump.feed.partners.clear()
-                    tasks.start_soon(self._pump, pump)
-            await sequencer.until(lambda: all(each.loaded for each in tables))
-            for pump in self._network.pumps:
-                if pump.feed not in tables:
-                    tasks.start_soon(self._pump, pump)
-            async with anyio.create_task_group() as ticking:
-                for chute in self.chutes.values():
-                    ticking.start_soon(chute.tick, self._job.wall, lambda: self.mailbox.full)
-                await self.mailbox.run(len(self.chutes))
-                ticking.cancel_scope.cancel()
-            for feed in feeds:
-                await feed.finished.wait()
-            await sequencer.until(
-                lambda: sequencer.retired == sequencer.issued and not self.rejected.pending
-            )
-            self.rejected.end()
-            self._network.errors.end()
-        for view, sink in self._job.sinks:
-            if takes_table(view, sink) and isinstance(view.content, Table):
-                await write_final_table(view, view.content, sink)
-
-    async def _pump(self, pump: Pump) -> None:
-        try:
-            await abandonable(self._own, pump.run, self.pacer)
-        except Exception as error:
-            _first(error).add_note(f"in source {pump.feed.origin.name}")
-            raise
+    def _stop_links(self) -> None:
+        network = self.conductor.network
+        for each in network.job.deliveries if network else ():
+            if each.sink.link:
+                each.sink.link.stop()
 
     async def _own(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
-        self._tasks.add(asyncio.current_task())
+        if task := asyncio.current_task():
+            self._tasks.add(task)
         try:
             await work(*arguments)
         except asyncio.CancelledError as error:
             if anyio.current_effective_deadline() > -float("inf"):  # Else others would wait on.
                 raise FlowStateError("A sink, a source or a function was cancelled.") from error
             raise
-
-
-def _loads(table: Node) -> bool:
-    return all(each.finite or (each.source and each.source.loads_first) for each in table.origins)
-
-
-def _first(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup) and "TaskGroup" in error.message:
-        error = error.exceptions[0]
-    return error

@@ -23,14 +23,14 @@ class EventTime:
     def __init__(self, origin: Origin, column: int) -> None:
         self._place = f"{origin.name}: the event time {origin.columns.names[column]}"
         self._spelling = Spelling(origin.timezone)
-        self._nanos = NANOSECONDS.get(origin.time_unit or "", 0)
+        self.nanos = NANOSECONDS.get(origin.time_unit or "", 0)
 
     def of_value(self, value: Any) -> int | None:
         """The time of one pushed row, or None where that takes `of_column`."""
-        if type(value) is int and self._nanos:
-            micros: int = value * self._nanos // 1000
-        elif type(value) is float and self._nanos and abs(value) < 2**63:
-            micros = round(value * (self._nanos / 1000))
+        if type(value) is int and self.nanos:
+            micros: int = value * self.nanos // 1000
+        elif type(value) is float and self.nanos and abs(value) < 2**63:
+            micros = round(value * (self.nanos / 1000))
         elif type(value) is datetime:
             micros = to_micros(value)
         else:
@@ -46,9 +46,9 @@ class EventTime:
         numbers, valid = arrays.values(column), arrays.validity(column)
         if column.null_count == len(column):
             return pa.nulls(len(column), TIMESTAMP)
-        if column.type != TIMESTAMP and not self._nanos:
-            self._nanos = self._find_unit(numbers if valid is None else numbers[valid])
-        nanos = 1000 if column.type == TIMESTAMP else self._nanos
+        if column.type != TIMESTAMP and not self.nanos:
+            self.nanos = self._find_unit(numbers if valid is None else numbers[valid])
+        nanos = 1000 if column.type == TIMESTAMP else self.nanos
         low, high = EARLIEST * 1000 // nanos, LATEST * 1000 // nanos
         if not (low <= numbers.item(numbers.argmin()) and numbers.item(numbers.argmax()) <= high):
             possible = (numbers >= float(low)) & (numbers <= float(high))

@@ -10,6 +10,7 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import LateRowError, SchemaError
+from flowgraph.core.saved import Saved
 from flowgraph.core.time import BEGINNING, DAY, END
 from flowgraph.plan.node import listed
 from flowgraph.plan.origin import Origin
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from flowgraph.runtime.key_clocks import KeyClocks
 
 Refusal = SchemaError | LateRowError
+Check = Callable[[Batch], list[tuple[int, str]]]
+"""Gives the rows to refuse, with the reasons."""
 _WILD_YEARS = 10
 
 
@@ -67,33 +70,70 @@ class Sieve:
 class Intake:
     """Slow to make: it may load kernels."""
 
-    def __init__(
-        self, origin: Origin, ordered: bool, tracked: Sequence[CrossingsSpec], wall: Wall
-    ) -> None:
-        """`ordered` says that a query needs time order, and `tracked` which read it as pings."""
-        self.origin, self.tracked = origin, tracked
-        self.checks: list[Callable[[Batch], list[tuple[int, str]]]] = [
-            spec.bad_pings for spec in tracked
-        ]
-        """Each gives the rows to refuse, with the reasons."""
+    def __init__(self, origin: Origin, wall: Wall) -> None:
+        self.origin, self._wall = origin, wall
         self.event_time = None if origin.time is None else EventTime(origin, origin.time)
-        lateness = origin.lateness
-        if lateness is None and not origin.finite and (ordered or origin.idle is not None):
-            lateness = 0
-        self._by_hand = lateness is None
         self.clock: SourceClock | None = None
-        if lateness is not None and origin.time is not None:
-            live_wall = None if origin.finite else wall
-            self.clock = SourceClock(lateness, origin.max_jump, origin.idle, live_wall)
+        self._by_hand = True
         self._keys: KeyClocks | None = None
         if origin.in_order_per:
             from flowgraph.runtime import key_clocks
 
             self._keys = key_clocks.KeyClocks([origin.schema.types[i] for i in origin.in_order_per])
+        self.floor, self._far_off = BEGINNING, 0
+        self.serve(False, [], [])
+
+    def serve(
+        self, ordered: bool, tracked: Sequence[CrossingsSpec], checks: Sequence[Check]
+    ) -> None:
+        """`ordered` says that a query needs time order, and `tracked` which read it as pings."""
+        origin, lateness = self.origin, self.origin.lateness
+        self._ordered, self.tracked, self._other_checks = ordered, tracked, checks
+        self.checks = [*(spec.bad_pings for spec in tracked), *checks]
+        if lateness is None and not origin.finite and (ordered or origin.idle is not None):
+            lateness = 0
+        if self._by_hand and lateness is not None and origin.time is not None:
+            reached, self._by_hand = self.watermark, False
+            live_wall = None if origin.finite else self._wall
+            self.clock = SourceClock(lateness, origin.max_jump, origin.idle, live_wall)
+            self.clock.close_before(reached)
         self._needs_time = not origin.primary_key and bool(
-            origin.time_is_named or ordered or self.clock or origin.in_order_per
+            origin.time_is_named or ordered or not self._by_hand or origin.in_order_per
         )
-        self.floor, self._wall, self._far_off = BEGINNING, wall, 0
+
+    def afresh(self) -> "Intake":
+        """One that takes the same rows, were they to come again."""
+        twin = Intake(self.origin, self._wall)
+        twin.serve(self._ordered, self.tracked, self._other_checks)
+        return twin
+
+    def save(self) -> Saved:
+        return {
+            "clock": self.clock and self.clock.save(),
+            "keys": self._keys and self._keys.save(),
+            "keyed_by": self._key_names,
+            "floor": int(self.floor),
+            "unit": self.event_time and self.event_time.nanos,
+        }
+
+    def restore(self, saved: Saved) -> None:
+        self.floor = saved["floor"]
+        if saved["clock"]:
+            self._own_clock().restore(saved["clock"])
+        if self._keys and saved["keyed_by"] == self._key_names:
+            self._keys.restore(saved["keys"])
+        if self.event_time:
+            self.event_time.nanos = self.event_time.nanos or saved["unit"] or 0
+
+    @property
+    def _key_names(self) -> list[str]:
+        keys = map(self.origin.schema.field, self.origin.in_order_per)
+        return [f"{each.name.casefold()} {each.type}" for each in keys]
+
+    def _own_clock(self) -> SourceClock:
+        """If it has none, one that only a hand moves."""
+        self.clock = self.clock or SourceClock(END // 2, END // 2, None, None)
+        return self.clock
 
     @property
     def watermark(self) -> int:
@@ -140,12 +180,10 @@ class Intake:
 
     def advance(self, to: int) -> None:
         """With no lateness, only rows that come after this call and lie before `to` are late."""
-        if self.clock is None:
-            self.clock = SourceClock(END // 2, END // 2, None, None)
         if self._by_hand:
-            self.clock.close_before(to)
+            self._own_clock().close_before(to)
         else:
-            self.clock.advance(to)
+            self._own_clock().advance(to)
 
     def stamped(self, batch: Batch) -> Batch:
         """The batch with its event time as a timestamp."""

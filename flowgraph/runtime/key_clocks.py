@@ -10,13 +10,16 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.expr import Literal, as_array
 from flowgraph.core.kernel import Ints, OutInts, kernel
 from flowgraph.core.state.keys import KeyTable
+from flowgraph.core.state.saving import Kept
 from flowgraph.core.time import BEGINNING, END
 
 _FIRST_SWEEP = 1024
 _MOST_KNOWN = 2**17
 
 
-class KeyClocks:
+class KeyClocks(Kept):
+    kept = ("_table", "_times")
+
     def __init__(self, types: Sequence[pa.DataType]) -> None:
         self._types, self._table = types, KeyTable(types)
         self._times = self._table.column(np.int64, BEGINNING)

@@ -2,9 +2,8 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -13,8 +12,9 @@ import numpy as np
 from flowgraph.core import arrays
 from flowgraph.core.connector import Chunk, Position, Sink, Source, Terms
 from flowgraph.core.errors import LateRowError
-from flowgraph.core.threads import abandonable, let_go
-from flowgraph.core.time import BEGINNING
+from flowgraph.core.threads import let_go
+from flowgraph.core.time import BEGINNING, END
+from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.retention import Retention, goes_by_output
@@ -69,40 +69,43 @@ class _Gauge:
 
 
 class Ledger:
-    """A position is acknowledged once the results of all rows up to it have left every sink, and
-    none of those rows bears on any state.
+    """A position is acknowledged once a checkpoint holds it or, without checkpoints, once the
+    results of all rows up to it have left every sink and none of those rows bears on any state.
     """
 
     def __init__(
-        self, feed: Feed, source: Source, retention: Retention, sequencer: Sequencer, errors: Report
+        self, feed: Feed, source: Source, sequencer: Sequencer, errors: Report, checkpointed: bool
     ) -> None:
-        self._feed, self.source, self._retention = feed, source, retention
-        self._sequencer, self._errors = sequencer, errors
-        names = feed.origin.columns.names
+        self._feed, self.source, self._sequencer, self._errors = feed, source, sequencer, errors
         self.terms = Terms(
-            stateful=retention.for_good or bool(retention.holders),
-            acknowledges=not retention.for_good,
-            primary_key=tuple(names[each] for each in feed.origin.primary_key),
+            stateful=checkpointed,
+            primary_key=feed.origin.key_names,
+            checkpointed=checkpointed,
             is_busy=lambda: sequencer.retired < self._last_step,
         )
-        self._last_step = 0
+        self.saved_step = self._last_step = 0
+        """`saved_step` is the last that a checkpoint holds."""
         self.acknowledges = type(source).acknowledge is not Source.acknowledge
-        self._is_idle = retention.for_good or not self.acknowledges
-        self._waits_for_close = False
         self._entries: dict[str, deque[_Entry]] = defaultdict(deque)
         self._newest: dict[str, int] = defaultdict(lambda: BEGINNING)
         self._gauges: list[_Gauge] = []
         self._finished = False
         self._scope = anyio.CancelScope()
 
-    def watch(
-        self, drivers: Mapping[Node, Driver], feeds: Mapping[Origin, Feed], sinks: Sequence[Sink]
-    ) -> None:
-        """`sinks` are those that its rows can reach."""
-        self._waits_for_close = not all(sink.delivers_on_flush for sink in sinks)
-        self.terms = replace(self.terms, acknowledges_at_end=self._waits_for_close)
-        if not self._is_idle:
-            self._gauges = [_Gauge(node, drivers[node], feeds) for node in self._retention.holders]
+    def agree(self, graph: Graph, sinks: Sequence[Sink]) -> None:
+        """Set the terms for a graph. `sinks` are those that its rows can reach."""
+        terms = self.terms
+        if not terms.checkpointed and self._feed.origin in graph.origins:
+            retention = self._retention = Retention(graph, self._feed.origin)
+            terms.stateful = retention.for_good or bool(retention.holders)
+            terms.acknowledges = not retention.for_good
+            terms.acknowledges_at_end |= not all(sink.delivers_on_flush for sink in sinks)
+
+    def watch(self, drivers: Mapping[Node, Driver], feeds: Mapping[Origin, Feed]) -> None:
+        terms = self.terms
+        watches = self.acknowledges and terms.acknowledges and not terms.checkpointed
+        holders = self._retention.holders if watches else []
+        self._gauges = [_Gauge(node, drivers[node], feeds) for node in holders if node in drivers]
 
     def screen(self, sieve: Sieve) -> None:
         """Rows out of order can lie past an earlier run's last position, and yet be in a window
@@ -117,7 +120,10 @@ class Ledger:
     def enter(self, chunk: Chunk, sieve: Sieve) -> None:
         """Call it once the chunk's step has been issued."""
         self._last_step = self._sequencer.issued
-        if self._is_idle or not (chunk.positions or sieve.batch.size):
+        self._sequencer.changed.notify()
+        if not (self.acknowledges and self.terms.acknowledges):
+            return
+        if not (chunk.positions or sieve.batch.size):
             return
         entries, start = self._entries[chunk.partition], 0
         for stop, due in self._cuts(chunk, sieve):
@@ -125,26 +131,29 @@ class Ledger:
                 receipts = list(chunk.receipts[start:stop])
                 entry = _Entry(self._sequencer.issued, due, chunk.positions[stop - 1], receipts)
                 last = entries[-1] if entries else None
-                if last and last.due == due and (self._gauges or self._waits_for_close):
+                if last and last.due == due and (self._gauges or self.terms.acknowledges_at_end):
                     last.step, last.position = entry.step, entry.position
                     last.receipts += receipts
                 else:
                     entries.append(entry)
                 start = stop
-        self._sequencer.changed.notify()
 
     def finish(self) -> None:
         """Every step has retired, and every sink is closed."""
         self._finished, self._scope.deadline = True, anyio.current_time() + _LAST_SECONDS
         self._sequencer.changed.notify()
 
+    def give_up(self) -> None:
+        self._scope.cancel()
+        self._finished = False
+
     async def run(self) -> None:
-        if self._is_idle:
+        if not self.acknowledges:
             return
-        sequencer = self._sequencer
+        sequencer, terms = self._sequencer, self.terms
         with self._scope:
-            await sequencer.until(lambda: self._finished or not self._waits_for_close)
             while True:
+                await sequencer.until(lambda: self._finished or not terms.acknowledges_at_end)
                 is_last, done = self._finished, list(self._take_done())
                 failures = self._errors.last_step  # A row that failed is a result too.
                 while sequencer.retired < failures:
@@ -154,8 +163,9 @@ class Ledger:
                 if is_last:
                     return
                 await (anyio.sleep(_PAUSE) if done else sequencer.changed.wait())
-        name = self._feed.origin.name
-        _log.warning("%s took no acknowledgement in time, so some rows will come again.", name)
+        if self._finished:
+            name = self._feed.origin.name
+            _log.warning("%s took no acknowledgement in time, so some rows will come again.", name)
 
     async def close(self) -> None:
         try:
@@ -181,8 +191,8 @@ class Ledger:
         return [*zip(stops.tolist(), dues[before].tolist(), strict=True), whole]
 
     def _take_done(self) -> Iterator[tuple[str, Position, list[Any]]]:
-        retired = self._sequencer.retired
-        passed = min((each.as_of(retired) for each in self._gauges), default=BEGINNING)
+        retired = self.saved_step if self.terms.checkpointed else self._sequencer.retired
+        passed = min((each.as_of(retired) for each in self._gauges), default=END)
         for partition, entries in self._entries.items():
             done = []
             while entries and entries[0].step <= retired and entries[0].due <= passed:
@@ -190,23 +200,3 @@ class Ledger:
             if done:
                 self.terms.settled = max(self.terms.settled, done[-1].due)
                 yield partition, done[-1].position, [r for each in done for r in each.receipts]
-
-
-@asynccontextmanager
-async def open_sources(ledgers: Sequence[Ledger]) -> AsyncIterator[None]:
-    """Sources are acknowledged while the body runs and, if it ends well, once more after it."""
-    try:
-        async with anyio.create_task_group() as opening:
-            for each in ledgers:
-                opening.start_soon(abandonable, each.source.open, each.terms)
-        async with anyio.create_task_group() as acknowledging:
-            for each in ledgers:
-                acknowledging.start_soon(abandonable, each.run)
-            yield
-            for each in ledgers:
-                each.finish()
-    finally:
-        with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as closing:
-                for each in ledgers:
-                    closing.start_soon(each.close)

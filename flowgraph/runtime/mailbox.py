@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.saved import Saved
 from flowgraph.core.time import END
 from flowgraph.runtime.channel import Signal
 from flowgraph.runtime.clock import Wall
@@ -44,18 +45,31 @@ class Mailbox:
 
     def after_sends(self, action: Callable[[], None]) -> None:
         """Act when all that has been sent is in the graph, and nothing that is sent later."""
-        for parcel in self.parcels:
-            parcel.chute.seal()
+        self.seal()
         if last := self.parcels[-1] if self.parcels else self._leaving:
             last.sequels.append(action)
         else:
             action()
 
-    async def run(self, inputs: int) -> None:
-        while inputs:
+    def seal(self) -> None:
+        """Later rows go into parcels of their own."""
+        for parcel in self.parcels:
+            parcel.chute.seal()
+
+    def save(self) -> Saved:
+        """The clocks have seen these rows, so a checkpoint must hold them too."""
+        self.seal()
+        return [
+            {"input": each.chute.name, "rows": list(each.batches), "watermark": int(each.watermark)}
+            for each in self.parcels
+        ]
+
+    async def run(self, on_end: Callable[[], None]) -> None:
+        """`on_end` is called whenever the last rows of a closed input may have left."""
+        while True:
             while not self.parcels:
                 await self.arrived.wait()
-            while not self._sequencer.has_room:
+            while not self.parcels[0].chute.feed.may_flow:
                 await self._sequencer.changed.wait()
             parcel = self._leaving = self.parcels.popleft()
             if parcel is parcel.chute.open:
@@ -70,7 +84,11 @@ class Mailbox:
                 action()
             self.delivered += 1
             self._sequencer.changed.notify()
-            inputs -= parcel.watermark == END
+            if parcel.chute.closed:
+                parcel.chute.feed.is_over = all(
+                    each.chute is not parcel.chute for each in self.parcels
+                )
+                on_end()
 
 
 class Chute:
@@ -78,8 +96,9 @@ class Chute:
 
     def __init__(self, feed: Feed, mailbox: Mailbox, pack: Callable[[list[Any]], Batch]) -> None:
         self.feed, self.mailbox, self._pack = feed, mailbox, pack
+        self.name = feed.origin.name.casefold()
         self.open: _Parcel | None = None
-        self.closed = False
+        self.closed = feed.ended
         self.rivals: list[Chute] = []
         """Inputs that look this one up or the reverse, so that the order of sends matters."""
 
@@ -95,30 +114,39 @@ class Chute:
         """See to it that the clock's present reading enters the graph."""
         self._parcel(0)
 
-    def close(self) -> None:
+    def close(self, for_good: bool = True) -> None:
+        """Unless it is `for_good`, an input that stays open leaves its windows to a later run."""
         if not self.closed:
             self.seal()
-            self._parcel(0)
-            self.open, self.closed = None, True
+            self._post([], END if for_good or not self.feed.stays_open else self.feed.watermark)
+            self.closed = True
+
+    def restore(self, parcel: Saved) -> None:
+        self._post(parcel["rows"], parcel["watermark"])
+        self.closed = parcel["watermark"] == END
 
     def seal(self) -> None:
         if parcel := self.open:
             self._pack_rows(parcel)
             self.open, parcel.watermark = None, self.feed.intake.watermark
 
-    async def tick(self, wall: Wall, is_held: Callable[[], bool]) -> None:
+    async def tick(self, wall: Wall) -> None:
         """For `idle`. Time that the flow keeps senders waiting is no silence."""
         while (clock := self.feed.intake.clock) and (patience := clock.patience):
             slept_from = wall.now()
             await wall.sleep(patience)
             if self.closed:
                 return
-            if is_held():
+            if self.mailbox.full:
                 clock.excuse(wall.now() - slept_from)
             else:
                 clock.tick()
                 if clock.watermark > self.feed.watermark:
                     self.post_time()
+
+    def _post(self, batches: list[Batch], watermark: int) -> None:
+        parcel = self._parcel(sum(batch.size for batch in batches))
+        self.open, parcel.batches, parcel.watermark = None, batches, watermark
 
     def _parcel(self, weight: int) -> _Parcel:
         mailbox = self.mailbox

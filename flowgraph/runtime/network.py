@@ -1,175 +1,154 @@
-"""The tasks that a graph becomes, and the channels between them."""
+"""The tasks that a graph becomes, and the channels between them.
+
+A change to the flow makes a new network, which takes over the operators of the one before.
+"""
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from flowgraph.core.batch import Batch
-from flowgraph.core.connector import Sink
 from flowgraph.core.operator import Failure, Operator
 from flowgraph.core.threads import in_thread
-from flowgraph.core.time import BEGINNING, END
-from flowgraph.plan.graph import Graph, Query
+from flowgraph.core.time import END
 from flowgraph.plan.node import Node
-from flowgraph.plan.origin import Origin
 from flowgraph.plan.python import MapAsync
-from flowgraph.plan.retention import Retention
 from flowgraph.plan.rowwise import Scan
 from flowgraph.runtime import wiring
-from flowgraph.runtime.build import build, load_kernels
+from flowgraph.runtime.build import build
 from flowgraph.runtime.channel import Outlet
-from flowgraph.runtime.clock import Wall
-from flowgraph.runtime.content import Table
-from flowgraph.runtime.driver import Driver
-from flowgraph.runtime.feed import Feed, SourceStats
+from flowgraph.runtime.driver import Driver, Recital, Running
+from flowgraph.runtime.feed import Feed
+from flowgraph.runtime.history import History
 from flowgraph.runtime.intake import Intake
-from flowgraph.runtime.ledger import Ledger
-from flowgraph.runtime.mailbox import Chute, Mailbox
+from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.memory import Budget
-from flowgraph.runtime.outputs import (
-    Published,
-    SinkStation,
-    ViewStation,
-)
-from flowgraph.runtime.pump import Pump
+from flowgraph.runtime.outputs import SinkStation, ViewStation
 from flowgraph.runtime.python import AsyncDriver
-from flowgraph.runtime.replay import ReplayPump
-from flowgraph.runtime.reports import Rejections, Report, failed_rows
+from flowgraph.runtime.reports import Report, failed_rows
 from flowgraph.runtime.sequencer import Sequencer
+from flowgraph.runtime.sources import Sources
 from flowgraph.runtime.station import Station
 from flowgraph.runtime.watch import Watch
 
 
-@dataclass(frozen=True)
-class Job:
-    """All that a run is made from."""
-
-    graph: Graph
-    views: Mapping[Query, Published]
-    rejected: Published
-    errors: Published
-    sinks: Sequence[tuple[Published, Sink]]
-    inputs: Mapping[Origin, Callable[[list[Any]], Batch]]
-    """For each input, how its checked rows become a batch."""
-    stats: Mapping[Origin, SourceStats]
-    memory: int | None
-    wall: Wall
-
-
 class Network:
     def __init__(
-        self, job: Job, sequencer: Sequencer, own: Callable[..., Coroutine[Any, Any, None]]
+        self,
+        job: Job,
+        settings: Settings,
+        history: History,
+        sources: Sources,
+        sequencer: Sequencer,
+        own: Callable[..., Coroutine[Any, Any, None]],
     ) -> None:
         """`own` runs work as one of the flow's own tasks."""
-        self._job, self.sequencer, self._own = job, sequencer, own
-        self.mailbox = Mailbox(sequencer)
-        self.rejected, self.errors = Rejections(sequencer), Report(sequencer)
-        self.feeds: dict[Origin, Feed] = {}
-        self.chutes: dict[Origin, Chute] = {}
-        self.pumps: list[Pump] = []
+        self.job, self._settings, self._history = job, settings, history
+        self._sources, self._sequencer, self._own = sources, sequencer, own
         self.watches: list[Watch] = []
         self.drivers: dict[Node, Driver] = {}
         self.stations: list[Station] = []
-
-    async def build(self) -> None:
-        intakes, operators = await in_thread(self._prepare)
-        self._add_feeds(intakes)
-        self._add_stations(operators)
-        self._connect()
-
-    def _prepare(self) -> tuple[list[Intake], dict[Node, Operator]]:
-        graph, wall = self._job.graph, self._job.wall
-        intakes = [
-            Intake(node.origin, node.origin in graph.ordered, wiring.tracked(graph, node), wall)
-            for node in graph.nodes
+        self._budget = Budget(settings.memory)
+        self._new_views = {view for view in job.views.values() if view.identity is None}
+        self._is_opening = True
+        given = {each.view for each in job.deliveries if each.is_new and not each.takes_table}
+        ends = (job.graph.ends[q] for q, v in job.views.items() if v in self._new_views | given)
+        self._telling, self._fed = history.tellers(ends)
+        self._repeated: dict[Node, Intake] = {
+            node: sources.feeds[node.origin].intake.afresh()
+            for node in self._telling & history.known - history.recalled.keys()
             if isinstance(node, Scan)
-        ]
-        load_kernels(graph)
-        return intakes, {node: build(node) for node in graph.nodes if node.inputs}
+        }
 
-    def _add_feeds(self, intakes: Sequence[Intake]) -> None:
-        job, graph = self._job, self._job.graph
-        for intake in intakes:
-            origin = intake.origin
-            feed = Feed(intake, self.sequencer, job.stats.get(origin) or SourceStats())
-            self.feeds[origin] = feed
-            if origin in job.inputs:
-                self.chutes[origin] = Chute(feed, self.mailbox, job.inputs[origin])
-            elif origin.source:
-                retention = Retention(graph, origin)
-                ledger = Ledger(feed, origin.source, retention, self.sequencer, self.errors)
-                kind = ReplayPump if origin.replay else Pump
-                self.pumps.append(kind(feed, ledger, self.sequencer, self.rejected, job.wall))
+    async def connect(self, running: Mapping[Node, Running], hurry: Callable[[], None]) -> None:
+        """`hurry` asks for a checkpoint."""
+        job, graph, sources = self.job, self.job.graph, self._sources
+        outlets = await self._add_drivers(running)
+        ends = {view: outlets[graph.ends[query]] for query, view in job.views.items()}
+        ends[self._settings.rejected] = sources.rejected.outlet = Outlet()
+        ends[self._settings.errors] = sources.errors.outlet = Outlet()
+        for view, outlet in ends.items():
+            self._add(ViewStation(view, outlet, self._budget), view in self._new_views)
+        for each in job.deliveries:
+            if not each.takes_table:
+                self._add(SinkStation(each, ends[each.view], hurry), each.is_new)
+            each.is_new = False
+        for query, view in job.views.items():
+            if view in self._new_views:
+                view.since = self._history.starts_at(graph.ends[query])
+            view.identity = self._settings.identities[graph.ends[query]]
+        for start in self._starts:
+            start.route = wiring.route([start.outlet], self.stations)
+        for origin in graph.origins & sources.pumps.keys():
+            sources.pumps[origin].ledger.watch(self.drivers, sources.feeds)
 
-    def _add_stations(self, operators: Mapping[Node, Operator]) -> None:
-        job, graph, budget = self._job, self._job.graph, Budget(self._job.memory)
+    async def first_step(self) -> None:
+        """It reaches every task: new ones take in the past, and all learn the watermarks."""
+        sequencer, feeds = self._sequencer, self._sources.feeds
+        sequencer.openings += 1
+        sequencer.issue(wiring.route([each.outlet for each in self._starts], self.stations), 0)
+        for node in self._telling:
+            if isinstance(node, Scan):
+                await self._tell(node, feeds[node.origin])
+        for start in self._starts:
+            if isinstance(start, Feed) and start.origin.constant:
+                start.watermark, start.is_over = END, True
+            start.outlet.end_step(start.watermark)
+        await sequencer.until(lambda: sequencer.retired == sequencer.issued)
+        self._is_opening = False
+        del self._history, self._repeated  # They hold the state of what has been dropped.
+
+    @property
+    def _starts(self) -> list[Feed | Report | Watch]:
+        sources = self._sources
+        return [*sources.feeds.values(), sources.rejected, sources.errors, *self.watches]
+
+    async def _tell(self, scan: Scan, feed: Feed) -> None:
+        if recall := self._history.recalled.get(scan):
+            for batch in await in_thread(lambda: [each for each in recall() if each.size]):
+                await feed.outlet.send(batch)
+        elif scan in self._repeated:
+            await feed.repeat(self._repeated[scan])
+
+    async def _add_drivers(self, running: Mapping[Node, Running]) -> dict[Node, Outlet]:
+        graph, history, sources = self.job.graph, self._history, self._sources
+        stand_ins = await in_thread(lambda: {node: self._stand_in(node) for node in running})
         outlets: dict[Node, Outlet] = {}
         for node in graph.nodes:
             if isinstance(node, Scan):
-                outlets[node] = self.feeds[node.origin].outlet
+                outlets[node] = sources.feeds[node.origin].outlet
+                continue
+            if twin := history.twins.get(node):
+                outlets[node], self.drivers[node] = outlets[twin], self.drivers[twin]
                 continue
             name = f"{node.kind} {node.detail:.200} (of {', '.join(graph.owners[node][:3])})"
             inputs, report = [outlets[each] for each in node.inputs], partial(self._report, node)
             if (regions := wiring.regions(node)) and regions.source:
-                feeds = [self.feeds[origin] for origin in node.origins]
-                self.watches.append(
-                    Watch(regions.source.geoset, feeds, self.mailbox, self.sequencer)
-                )
-                inputs.append(self.watches[-1].outlet)
+                feeds = [sources.feeds[origin] for origin in node.origins]
+                watch = Watch(regions.source.geoset, feeds, sources.mailbox, self._sequencer)
+                self.watches.append(watch)
+                inputs.append(watch.outlet)
             drive: Callable[..., Driver] = Driver
             if isinstance(node, MapAsync):
                 drive = partial(AsyncDriver, concurrency=node.concurrency, own=self._own)
-            self.drivers[node] = drive(name, inputs, operators[node], budget, report)
-            outlets[node] = self.drivers[node].outlet
-        ends = {view: outlets[graph.ends[query]] for query, view in job.views.items()}
-        ends |= {job.rejected: self.rejected.outlet, job.errors: self.errors.outlet}
-        self.stations = [
-            *self.drivers.values(),
-            *(ViewStation(view, outlet, budget) for view, outlet in ends.items()),
-            *(SinkStation(v, ends[v], sink) for v, sink in job.sinks if not takes_table(v, sink)),
-        ]
+            driver = self.drivers[node] = drive(name, inputs, running[node], self._budget, report)
+            driver.stand_in, outlets[node] = stand_ins[node], driver.outlet
+            self._add(driver, node in self._fed)
+        return outlets
 
-    def _connect(self) -> None:
-        job, graph = self._job, self._job.graph
-        starts: list[Feed | Report] = [*self.feeds.values(), self.rejected, self.errors]
-        for start in (*starts, *self.watches):
-            start.route = wiring.route([start.outlet], self.stations)
-        for pump in self.pumps:
-            unread = {v for q, v in job.views.items() if pump.feed.origin not in q.node.origins}
-            sinks = [sink for view, sink in job.sinks if view not in unread]
-            pump.ledger.watch(self.drivers, self.feeds, sinks)
-        for origin, fences in wiring.fenced(graph):
-            self.feeds[origin].intake.checks.append(fences.bad_rows)
-        for one, other in wiring.partners(graph):
-            self.feeds[one].partners.append(self.feeds[other])
-        for table, stream in wiring.look_ups(graph):
-            for a in filter(None, map(self.chutes.get, table.origins)):
-                for b in filter(None, map(self.chutes.get, stream.origins - table.origins)):
-                    a.rivals.append(b)
-                    b.rivals.append(a)
+    def _stand_in(self, node: Node) -> Operator | None:
+        history = self._history
+        if node in self._fed:
+            return build(node) if node in history.running else None
+        return Recital(history.recalled.get(node, tuple) if node in self._telling else tuple)
+
+    def _add(self, station: Station, lacks_past: bool) -> None:
+        self.stations.append(station)
+        if lacks_past:
+            station.ask_for_past()
 
     def _report(self, node: Node, failures: Sequence[Failure]) -> None:
-        views = self._job.graph.owners[node]
-        self.errors.add(failed_rows(views, node.inputs[0].schema.names, failures))
-
-    async def first_step(self) -> None:
-        """It reaches every task, so that all views show the answer for no rows at one moment."""
-        feeds = self.feeds.values()
-        watched = [each.outlet for each in self.watches]
-        outlets = [*(each.outlet for each in feeds), *watched]
-        self.sequencer.issue(wiring.route(outlets, self.stations), 0)
-        for outlet in watched:
-            outlet.end_step(END)
-        for feed in feeds:
-            if (rows := feed.origin.constant) is not None:
-                if rows.size:
-                    await feed.outlet.send(rows)
-                feed.watermark = END
-                feed.finished.set()
-            feed.outlet.end_step(END if feed.ended else BEGINNING)
-        await self.sequencer.until(lambda: self.sequencer.published)
-
-
-def takes_table(view: Published, sink: Sink) -> bool:
-    return isinstance(view.content, Table) and not sink.takes_changes
+        views = self.job.graph.owners[node]
+        if self._is_opening:  # The others have had these rows' errors.
+            new = {view.name for view in self._new_views}
+            views = [name for name in views if name in new]
+        self._sources.errors.add(failed_rows(views, node.inputs[0].schema.names, failures))

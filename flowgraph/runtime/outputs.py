@@ -1,63 +1,24 @@
 """The tasks at the ends of the graph: one for each view, and one for each sink."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Protocol
-from weakref import WeakSet
-
-import pyarrow as pa
 
 from flowgraph.core.batch import Batch
-from flowgraph.core.connector import Sink
 from flowgraph.core.threads import in_thread
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.content import Log, Table, consolidated
+from flowgraph.runtime.delivery import Delivery
 from flowgraph.runtime.memory import Budget
-from flowgraph.runtime.pacer import Pacer
+from flowgraph.runtime.published import Published
 from flowgraph.runtime.sequencer import Step
 from flowgraph.runtime.station import Station
 
 _MANY_ROWS = 8192
+_MOST_UNCOMMITTED = 64 * 2**20
 current_sink: ContextVar["SinkStation | None"] = ContextVar("current_sink", default=None)
 """Inherited by the tasks that a sink makes, as with `gather` or `wait_for`."""
-
-
-class Listener(Protocol):
-    def deliver(self, change: Batch) -> None: ...
-
-    def end(self, error: BaseException | None) -> None: ...
-
-
-class Published:
-    """A view as its readers see it."""
-
-    def __init__(self, name: str, schema: pa.Schema, content: Log | Table, pacer: Pacer) -> None:
-        self.name, self.schema, self.content, self.pacer = name, schema, content, pacer
-        self.listeners: WeakSet[Listener] = WeakSet()
-        self.ended = False
-        self.error: BaseException | None = None
-
-    def end(self, error: BaseException | None) -> None:
-        self.ended, self.error = True, error
-        for listener in list(self.listeners):
-            listener.end(error)
-
-    def visible(self, batch: Batch) -> Batch:
-        return batch if batch.width == len(self.schema) else batch.select(range(len(self.schema)))
-
-    def net(self, batches: Sequence[Batch]) -> Batch:
-        """What a step's batches change, in rows of weight +1 and -1."""
-        return consolidated([self.visible(batch) for batch in batches]).expanded()
-
-    def commit(self, batches: Sequence[Batch], skipped: int, change: Batch | None) -> None:
-        if skipped and isinstance(self.content, Log):
-            self.content.skip(skipped)
-        elif self.listeners and (change := change or self.net(batches)).size:
-            for listener in list(self.listeners):
-                listener.deliver(change)
-        self.content.add(batches)
 
 
 async def _net(view: Published, batches: Sequence[Batch]) -> Batch:
@@ -114,9 +75,12 @@ class ViewStation(Station):
 class SinkStation(Station):
     """A growing view's rows are written as they come, a changing view's net change each step."""
 
-    def __init__(self, view: Published, source: Outlet, sink: Sink) -> None:
+    def __init__(self, delivery: Delivery, source: Outlet, hurry: Callable[[], None]) -> None:
+        """`hurry` asks for a checkpoint."""
+        view = delivery.view
         super().__init__(f"the sink of {view.name}", [source])
-        self._view, self._sink, self._grows = view, sink, isinstance(view.content, Log)
+        self._view, self._sink, self._grows = view, delivery.sink, isinstance(view.content, Log)
+        self._delivery, self._hurry = delivery, hurry
         self._changes: list[Batch] = []
         self._wrote = self.writing = False
 
@@ -139,13 +103,12 @@ class SinkStation(Station):
 
     async def _write(self, batch: Batch) -> None:
         current_sink.set(self)
+        delivery = self._delivery
         for piece in batch.pieces():
             self._wrote = self.writing = True
             await self._sink.write(piece)
             self.writing = False
-
-
-async def write_final_table(view: Published, table: Table, sink: Sink) -> None:
-    for piece in view.visible(await in_thread(table.read)).pieces():
-        await sink.write(piece)
-    await sink.flush()
+            delivery.unsaved += 1 + piece.nbytes if delivery.transactions else 1
+        if delivery.transactions and delivery.unsaved > _MOST_UNCOMMITTED:
+            self.sequencer.holds.add(delivery)
+            self._hurry()

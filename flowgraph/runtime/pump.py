@@ -1,12 +1,14 @@
 """The task that reads one source."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from time import perf_counter
 
 import anyio
 
 from flowgraph.core.batch import BATCH_ROWS
-from flowgraph.core.connector import Chunk
+from flowgraph.core.connector import Chunk, Position
+from flowgraph.core.errors import CheckpointError
+from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
 from flowgraph.runtime.clock import Wall
@@ -30,14 +32,28 @@ class Pump:
         self._sequencer, self._rejected = sequencer, rejected
         self.paused = False
         """Whether it waits for a join partner to catch up."""
+        self.admitting = False
+        """Whether its clocks have seen rows that the graph has not."""
+        self.positions: dict[str, Position] = {}
+        self.chunks = 0
+        self.scope = anyio.CancelScope()
         self._reading: anyio.CancelScope | None = None
         self._stopping = self._slow = False
-        self._stepping = anyio.Lock(fast_acquire=True)
 
     @property
     def ends_soon(self) -> bool:
         """Whether its end waits for nothing but the flow."""
         return self._source.finite and not self.feed.origin.replay
+
+    @property
+    def is_read(self) -> bool:
+        """While no query reads a source, it stands still."""
+        return bool(self.feed.route.stops)
+
+    @property
+    def has_given_all(self) -> bool:
+        """All that it can without the others."""
+        return self.feed.is_over or not self.is_read or (self.paused and self.feed.far_ahead)
 
     def stop(self) -> None:
         """A live source gives what it has at hand, and ends."""
@@ -47,25 +63,43 @@ class Pump:
             if self._reading:
                 self._reading.cancel()
 
+    def save(self) -> Saved:
+        return {**self.feed.save(), "positions": dict(self.positions)}
+
+    def restore(self, saved: Saved) -> None:
+        """Slow: the source looks at its data."""
+        self.feed.restore(saved)
+        self.positions, source, name = saved["positions"], self._source, self.feed.origin.name
+        if source.seekable:
+            if self.positions:
+                source.seek(self.positions)
+        elif self.feed.stats.read and not (self.feed.ended or self.feed.origin.resumes):
+            raise CheckpointError(
+                f"{name} was read in part, and its connector cannot seek, so those rows would "
+                "count twice. Start again with an empty checkpoint folder."
+            )
+
     async def run(self, pacer: Pacer) -> None:
-        origin = self.feed.origin
-        chunks = self._source.read(
-            None if origin.time is None else origin.schema.names[origin.time]
-        )
+        feed, chunks = self.feed, self._source.read(self.feed.origin.time_name)
         try:
             async with anyio.create_task_group() as ticking:
-                if self.feed.intake.clock and not self._source.finite:
+                if feed.intake.clock and not self._source.finite:
                     ticking.start_soon(self._tick)
                 await self._read(chunks, pacer)
-                async with self._stepping:
-                    await self.feed.step([], END)
                 ticking.cancel_scope.cancel()
+            if feed.stays_open and (self._stopping or self._source.finite):
+                feed.is_over = True
+                self._sequencer.changed.notify()
+            else:
+                await self._sequencer.until(lambda: self._sequencer.postponed is None)
+                await feed.step([], END)
         finally:
             with anyio.move_on_after(CLOSING_SECONDS, shield=True):
                 await chunks.aclose()
 
     async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
-        clock, since_stop = self.feed.intake.clock, 0
+        since_stop = 0
+        await self._room()
         while since_stop < BATCH_ROWS:  # A live source that never has to wait must end too.
             chunk = None
             if self._source.finite:
@@ -79,18 +113,29 @@ class Pump:
             if chunk is None:
                 return
             since_stop += self._stopping and max(1, chunk.batch.size)
-            async with self._stepping:
-                await pacer.take_turn()
-                sieve = await self._admit(chunk)
-                admitted, watermark = self._wall.now(), self.feed.intake.watermark
-                await self._room()
-                await self.feed.step([sieve.batch], watermark)
-                self.ledger.enter(chunk, sieve)
-                if clock:
-                    clock.excuse(self._wall.now() - admitted)
+            await pacer.take_turn()
+            await self._excused(self._room())
+            self.admitting = True
+            sieve = await self._admit(chunk)
+            await self._excused(self.feed.step([sieve.batch], self.feed.intake.watermark))
+            self._note(chunk)
+            self.admitting = False
+            self.ledger.enter(chunk, sieve)
+
+    async def _excused(self, waiting: Awaitable[None]) -> None:
+        """The time for which the flow holds the source up is no silence."""
+        clock, before = self.feed.intake.clock, self._wall.now()
+        await waiting
+        if clock:
+            clock.excuse(self._wall.now() - before)
+
+    def _note(self, chunk: Chunk) -> None:
+        self.chunks += 1
+        if chunk.positions:
+            self.positions[chunk.partition] = chunk.positions[-1]
 
     async def _room(self) -> None:
-        while not self._sequencer.has_room or self.feed.far_ahead:
+        while not (self.feed.may_flow and self.is_read) or self.feed.far_ahead:
             if self.paused != self.feed.far_ahead:
                 self.paused = not self.paused
                 self._sequencer.changed.notify()
@@ -130,6 +175,5 @@ class Pump:
             if link and link.status.error:
                 clock.excuse(self._wall.now() - before)
             elif self._reading and self._sequencer.has_room:
-                async with self._stepping:
-                    clock.tick()
-                    await self.feed.step([], intake.watermark)
+                clock.tick()
+                await self.feed.step([], intake.watermark)

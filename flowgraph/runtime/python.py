@@ -83,12 +83,17 @@ class AsyncDriver(Driver):
             tasks.cancel_scope.cancel()
 
     async def on_batch(self, port: int, batch: Batch) -> None:
+        self._meter.rows_in += batch.size
         if self.operator.retracts:
             self.operator.changes.append(batch)
         else:
             await self._start(batch.expanded())
 
     async def on_step(self, step: Step) -> None:
+        if self.stand_in:
+            await super().on_step(step)
+            return
+        self.running.is_saved = False
         if self.operator.changes:
             await self._start(await in_thread(self.operator.net_change))
             self._weigh()
@@ -120,6 +125,7 @@ class AsyncDriver(Driver):
         while True:
             match await self._due.get():
                 case Step() as step, int(watermark):
+                    self.running.watermark = watermark
                     self.outlet.end_step(watermark)
                     self.sequencer.finish(step, False)
                 case Batch() as piece, list(calls):
@@ -128,6 +134,7 @@ class AsyncDriver(Driver):
 
     async def _send(self, piece: Batch, results: Sequence[Any]) -> None:
         for batch in self.operator.output(piece, results).pieces():
+            self._meter.rows_out += batch.size
             await self.outlet.send(batch)
         self._ahead -= piece.size
         self._room.set()

@@ -1,6 +1,7 @@
 """`replay=`: a finite source, played in time order at a pace."""
 
 import mmap
+from bisect import bisect_left
 from collections.abc import AsyncGenerator
 from tempfile import TemporaryFile
 from typing import IO
@@ -12,8 +13,10 @@ from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk
+from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import BEGINNING, END, MILLISECOND, SECOND
+from flowgraph.runtime.intake import Intake
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import Pump
 
@@ -36,13 +39,21 @@ class Tape:
         if self.size - self._written >= BATCH_ROWS // 2:
             self._write_run()
 
-    def rewind(self) -> None:
+    def rewind(self, played: int) -> None:
+        """To just after that many rows, with which a time must end."""
         self._write_run()
         self._writer.close()
         self._file.flush()
         mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         self._runs = [*map(Batch.from_arrow, pa.ipc.open_stream(pa.py_buffer(mapped)))]
         self._heads = np.array([_keys(run)[0] for run in self._runs], np.int64)
+
+        def rows_until(time: int) -> int:
+            return sum(int(_keys(run).searchsorted(time, "right")) for run in self._runs)
+
+        last = BEGINNING + bisect_left(range(BEGINNING, END // 2), played, key=rows_until)
+        while played and self.next_time <= last:
+            self.play(last)
 
     @property
     def next_time(self) -> int:
@@ -80,25 +91,45 @@ def _sorted(run: Batch) -> Batch:
 
 
 class ReplayPump(Pump):
-    """Rows are admitted in the source's own order, so the same ones are late as at full speed."""
+    """Rows are admitted in the source's own order, so the same ones are late as at full speed.
+
+    A restart admits them all again, and leaves out as many as were played.
+    """
+
+    _again: Intake | None = None
 
     def stop(self) -> None:
         """What is left is played at full speed."""
         self._stopping = True
+
+    def restore(self, saved: Saved) -> None:
+        self._again = self.feed.intake.afresh() if saved["accepted"] + saved["rejected"] else None
+        self.feed.restore(saved)
+        self.positions = saved["positions"]
+        if self.positions and (twin := self._source.again()):
+            twin.seek(self.positions)  # It refuses data that has changed.
 
     async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
         origin = self.feed.origin
         assert origin.time is not None and origin.replay
         with TemporaryFile() as file:
             tape = Tape(file, origin.schema, origin.time)
+            await self._room()
+            self.admitting = True
             async for chunk in chunks:
-                await in_thread(tape.record, (await self._admit(chunk)).batch)
-                self.feed.stats.progress = 0
-            await in_thread(tape.rewind)
+                if self._again:
+                    sieve = await in_thread(self._again.admit, chunk.batch, chunk.partition)
+                else:
+                    sieve, self.feed.stats.progress = await self._admit(chunk), 0
+                await in_thread(tape.record, sieve.batch)
+                self._note(chunk)
+            self.admitting = False
+            self._sequencer.changed.notify()
+            await in_thread(tape.rewind, self.feed.rows)
             await self._play(tape, origin.replay, pacer)
 
     async def _play(self, tape: Tape, speed: float, pacer: Pacer) -> None:
-        shown, wall, played = tape.next_time, self._wall.now(), 0
+        shown, wall, played = tape.next_time, self._wall.now(), self.feed.rows
         while tape.next_time < END:
             await pacer.take_turn()
             until, rows = END - 1 if self._stopping else min(shown, END - 1), []

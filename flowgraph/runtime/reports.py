@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from flowgraph.core.batch import Batch, Deferred
 from flowgraph.core.connector import Chunk, Rejection
 from flowgraph.core.operator import Failure
 from flowgraph.core.rows import RowWriter
-from flowgraph.core.time import BEGINNING, END
+from flowgraph.core.time import BEGINNING
 from flowgraph.core.types import TEXT
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.feed import Feed
@@ -29,6 +30,8 @@ class Report:
     holds the sources back, for steps retire in order.
     """
 
+    watermark = BEGINNING
+
     def __init__(self, sequencer: Sequencer) -> None:
         self.outlet, self.route, self._sequencer = Outlet(), Route([]), sequencer
         self.last_step = 0
@@ -41,14 +44,13 @@ class Report:
                 channel.put(batch)
             self.outlet.end_step(BEGINNING)
 
-    def end(self) -> None:
-        self._sequencer.issue(self.route, 0)
-        self.outlet.end_step(END)
-
 
 class Rejections(Report):
     pool: Executor | None = None
     pending = 0
+
+    def add(self, batch: Batch) -> None:
+        self._sequencer.when_moving(partial(super().add, batch))
 
     def add_rows(self, feed: Feed, rejections: Sequence[Rejection]) -> None:
         feed.stats.rejected += len(rejections)
@@ -78,6 +80,7 @@ class Rejections(Report):
         self.pending -= 1
         if not spelling.cancelled() and not spelling.exception():
             self.add(spelling.result())
+        self._sequencer.changed.notify()
 
 
 def _rejected_rows(source: str, rejections: Sequence[Rejection]) -> Batch:

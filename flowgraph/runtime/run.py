@@ -3,7 +3,8 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
 
 import anyio
 
@@ -14,10 +15,11 @@ from flowgraph.plan.node import Node
 from flowgraph.plan.python import Python
 from flowgraph.runtime.content import Log, Table
 from flowgraph.runtime.engine import Engine
-from flowgraph.runtime.network import Job
+from flowgraph.runtime.job import Job, Settings
+from flowgraph.runtime.network import Network
 from flowgraph.runtime.offline import run_to_end
-from flowgraph.runtime.outputs import Published
 from flowgraph.runtime.pacer import Pacer
+from flowgraph.runtime.published import Published
 from flowgraph.runtime.python import Uncalled
 from flowgraph.runtime.sequencer import Sequencer
 
@@ -27,11 +29,18 @@ _running: set[asyncio.Task[None]] = set()
 """The loop holds tasks only weakly, and a flow must go on even if the app drops it."""
 
 
+class Definition(NamedTuple):
+    """How a run asks a flow for what it is at the time."""
+
+    settings: Callable[[], Settings]
+    job: Callable[[], Awaitable[Job]]
+    views: Callable[[], Iterable[Published]]
+
+
 class Run:
     def __init__(self) -> None:
         self.sequencer, self.pacer = Sequencer(), Pacer()
         self.engine: Engine | None = None
-        self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
         self._host: asyncio.Task[object] | None = None
         """The task in the body of `async with`, which a failure interrupts."""
@@ -61,18 +70,30 @@ class Run:
         if (engine := self.engine) and not engine.ready:
             await engine.until(lambda: engine.ready)
 
+    def to_change(self) -> Engine | None:
+        """The engine that is to be told of a change, if it has been started."""
+        if (engine := self.engine) and (engine.done or engine.stopping):
+            self._raise_error()
+            raise FlowStateError(
+                "The flow has ended, or is ending, so it cannot be changed. Make a new one; or, "
+                "to ask its views a question, use flow.query."
+            )
+        if engine:
+            engine.refuse_other_loops()
+        return engine
+
     def raise_news(self) -> None:
         """Raise the error that ended the run, unless the app has had it."""
         if not self._told:
             self._raise_error()
 
-    async def start(self, make_job: Callable[[], Job], attended: bool) -> None:
+    async def start(self, flow: Definition, attended: bool) -> None:
         """`attended` says that the caller will wait for the end, and so hear of any error."""
         if self.engine is not None:
             raise FlowStateError("A flow runs once, and this one has been started. Make a new one.")
-        self._job, self._attended = make_job(), True
-        engine = self.engine = Engine(self._job, self.sequencer, self.pacer)
-        self._task = asyncio.create_task(self._run(engine, self._job), name="flowgraph")
+        settings, self._attended = flow.settings(), True
+        engine = self.engine = Engine(flow.job, settings, self.sequencer, self.pacer)
+        self._task = asyncio.create_task(self._run(engine, flow), name="flowgraph")
         _running.add(self._task)
         self._task.add_done_callback(_running.discard)
         try:
@@ -85,8 +106,8 @@ class Run:
         self._attended = attended
         engine.release()
 
-    async def enter(self, make_job: Callable[[], Job]) -> None:
-        await self.start(make_job, attended=True)
+    async def enter(self, flow: Definition) -> None:
+        await self.start(flow, attended=True)
         self._host = asyncio.current_task()
 
     async def exit(self, error: BaseException | None) -> None:
@@ -103,6 +124,8 @@ class Run:
         if self.engine is None or self._task is None:
             self.running("wait")
             return
+        self.engine.conductor.awaited = True
+        self.engine.conductor.poke()
         await self.engine.until(lambda: False)
         await asyncio.wait([self._task])
         self._raise_error()
@@ -132,6 +155,19 @@ class Run:
             self._attended = True
             await self.finish(stop=True)
 
+    async def suspend(self) -> None:
+        await self.started()
+        if (engine := self.engine) and not engine.done:
+            if not engine.conductor.checkpoints:
+                raise FlowStateError(
+                    "suspend needs a checkpoint. Use Flow(checkpoint=DIR), or stop."
+                )
+            engine.refuse_other_loops()
+            engine.suspend()
+        if engine and not engine.is_caller:
+            self._attended = True
+            await self.finish()
+
     async def abort(self) -> None:
         if self.engine and self._task and not self._task.done():
             self.engine.cancel()
@@ -141,25 +177,26 @@ class Run:
     def preview(self, view: Published) -> list[Batch]:
         """What a copy of the view's operators emits when it is told that all inputs have ended."""
         self.raise_news()
-        engine, job, content = self.engine, self._job, view.content
+        engine, content = self.engine, view.content
         emitted: list[Batch] = []
-        if engine and job and engine.ready and not engine.done:
+        if engine and not engine.done and (network := engine.conductor.network):
+            job = network.job
             ends = (job.graph.ends[query] for query, each in job.views.items() if each is view)
             for end in ends:
-                emitted += run_to_end(end, lambda node: _copy_of(engine, node), False)[0]
+                emitted += run_to_end(end, lambda node: _copy_of(network, node), False)[0]
         if isinstance(content, Log):
             return [view.visible(each).expanded().weighted(None) for each in emitted]
         table: Table = copy.copy(content)
         table.parts = [*content.parts, *emitted]
         return [view.visible(table.read())]
 
-    async def _run(self, engine: Engine, job: Job) -> None:
+    async def _run(self, engine: Engine, flow: Definition) -> None:
         ending: BaseException | None = FlowStateError(_CANCELLED)
         try:
             await engine.run()
             ending = engine.error or (ending if engine.cancelled else None)
         finally:
-            for view in (*job.views.values(), job.rejected, job.errors):
+            for view in flow.views():
                 view.end(ending)
         if engine.error and self._host and not self._host.done():
             self._interrupted = self._host
@@ -173,8 +210,8 @@ class Run:
             raise self.engine.error
 
 
-def _copy_of(engine: Engine, node: Node) -> Operator:
+def _copy_of(network: Network, node: Node) -> Operator:
     if isinstance(node, Python):
         return Uncalled(node)
-    with engine.drivers[node].lock:
-        return copy.deepcopy(engine.drivers[node].operator)
+    with network.drivers[node].lock:
+        return copy.deepcopy(network.drivers[node].operator)

@@ -43,6 +43,8 @@ class Sequencer:
 
     def __init__(self) -> None:
         self.issued = self.published = self.retired = 0
+        self.openings = 0
+        """How many of the steps were the first of a network, and so brought no new row."""
         self.changed = Signal()
         self.publishing = threading.RLock()
         """Held while views change, so that any thread can read them."""
@@ -50,6 +52,8 @@ class Sequencer:
         """Whoever is in here, such as a subscriber that is behind, keeps new steps back."""
         self.waiting: dict[object, str | None] = {}
         """The app's tasks that wait for the flow, each with the reason if that is in vain."""
+        self.postponed: list[Callable[[], None]] | None = None
+        """While the flow stands still: the steps that wait for no room, and are to follow."""
         self._rows = 0
         self._unpublished: deque[Step] = deque()
         self._in_flight: deque[Step] = deque()
@@ -57,6 +61,17 @@ class Sequencer:
     @property
     def has_room(self) -> bool:
         return len(self._in_flight) < _MOST_STEPS and self._rows < _MOST_ROWS and not self.holds
+
+    def when_moving(self, action: Callable[[], None]) -> None:
+        if self.postponed is None:
+            action()
+        else:
+            self.postponed.append(action)
+
+    def move_on(self) -> None:
+        actions, self.postponed = self.postponed or [], None
+        for action in actions:
+            action()
 
     def has_retired(self, step: int) -> bool:
         return self.retired >= step

@@ -27,12 +27,20 @@ class Station:
         for outlet, channel in zip(inputs, self._channels, strict=True):
             outlet.channels.append(channel)
 
+    @property
+    def queue_fill(self) -> float:
+        return max(channel.fill for channel in self._channels)
+
+    def ask_for_past(self) -> None:
+        """Have the inputs give, in the first step, all that they emitted before."""
+        for outlet, channel in zip(self.inputs, self._channels, strict=True):
+            outlet.listening.append(channel)
+
     async def run(self, sequencer: Sequencer, pacer: Pacer) -> None:
         self.sequencer, self.pacer = sequencer, pacer
         try:
             while min(self.watermarks) < END:
                 await self._take_step()
-            await self.on_end()
         except Exception as error:
             error.add_note(f"in {self.name}")
             raise
@@ -64,6 +72,3 @@ class Station:
     async def on_step(self, step: Step) -> None:
         """Must see to it that the sequencer hears of the step being finished."""
         raise NotImplementedError
-
-    async def on_end(self) -> None:
-        """Every input has ended."""

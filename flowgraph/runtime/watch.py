@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class Watch:
     """The operator's last input. Its watermark is always END, so that it keeps no flow going."""
 
+    watermark = END
+
     def __init__(
         self, geoset: "GeoSet", feeds: Sequence[Feed], mailbox: Mailbox, sequencer: Sequencer
     ) -> None:
@@ -35,7 +37,8 @@ class Watch:
         loop, thread = asyncio.get_running_loop(), threading.get_ident()
 
         def tell(snapshot: "Snapshot") -> None:
-            post = partial(self._mailbox.after_sends, partial(self._issue, snapshot))
+            issue = partial(self._sequencer.when_moving, partial(self._issue, snapshot))
+            post = partial(self._mailbox.after_sends, issue)
             if threading.get_ident() == thread:
                 post()
             else:
@@ -46,6 +49,7 @@ class Watch:
             tell(snapshot)
 
     def stop(self) -> None:
+        self._feeds = []
         if self._unwatch:
             self._unwatch()
 

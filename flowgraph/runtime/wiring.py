@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.joining import Join
+from flowgraph.plan.keyed import Over
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.rowwise import Scan, Union
 from flowgraph.plan.spatial import Crossings, Fenced, SpatialJoin
 from flowgraph.runtime.channel import Outlet
+from flowgraph.runtime.intake import Intake
 from flowgraph.runtime.sequencer import Route
 from flowgraph.runtime.station import Station
-from flowgraph.spatial.crossings import CrossingsSpec
 from flowgraph.spatial.regions import Regions
 
 
@@ -38,11 +39,32 @@ def regions(node: Node) -> Regions | None:
     return node.spec.regions if isinstance(node, Fenced | SpatialJoin) else None
 
 
-def fenced(graph: Graph) -> Iterator[tuple[Origin, Regions]]:
-    """Each keyed origin whose rows are the regions of crossings or passes."""
-    for node in graph.nodes:
-        if isinstance(node, Fenced) and len(node.inputs) > 1:
-            yield from ((origin, node.spec.regions) for origin in node.inputs[1].origins)
+def loads(table: Node) -> bool:
+    """Whether there is a moment at which a looked-up table is whole."""
+    return all(each.finite or (each.source and each.source.loads_first) for each in table.origins)
+
+
+def needs_end(graph: Graph, origin: Origin) -> bool:
+    """Whether some query gives nothing until a finite source has ended."""
+    tables = [table for table, _ in look_ups(graph)]
+    sorts = [each for each in graph.nodes if isinstance(each, Over) and not each.grows]
+    is_unclocked = origin in graph.ordered and origin.lateness is None
+    return is_unclocked or any(origin in each.origins for each in (*tables, *sorts))
+
+
+def serve(intake: Intake, graph: Graph) -> None:
+    """Tell an intake what the queries need of its rows: as pings, as regions, and in time."""
+    fenced = [each for each in graph.nodes if isinstance(each, Fenced)]
+    pings = (each for each in fenced if isinstance(each, Crossings))
+    specs = (
+        n.spec
+        for n in pings
+        if isinstance(n.inputs[0], Scan) and intake.origin in n.inputs[0].origins
+    )
+    tracked = list({(spec.key, spec.position, spec.crs): spec for spec in specs}.values())
+    fences = (each for each in fenced if any(intake.origin in t.origins for t in each.inputs[1:]))
+    checks = [each.spec.regions.bad_rows for each in fences]
+    intake.serve(intake.origin in graph.ordered, tracked, checks)
 
 
 def partners(graph: Graph) -> Iterator[tuple[Origin, Origin]]:
@@ -57,9 +79,3 @@ def partners(graph: Graph) -> Iterator[tuple[Origin, Origin]]:
                 and (each.origin in graph.ordered or (banded and each.origin.lateness is not None))
             ]
             yield from ((a, b) for a in clocked for b in clocked if a is not b)
-
-
-def tracked(graph: Graph, scan: Scan) -> list[CrossingsSpec]:
-    """The crossings that take the origin's rows as they are, one for each way of reading them."""
-    specs = (n.spec for n in graph.nodes if isinstance(n, Crossings) and n.inputs[0] is scan)
-    return list({(spec.key, spec.position, spec.crs): spec for spec in specs}.values())

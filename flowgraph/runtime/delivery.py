@@ -1,0 +1,81 @@
+"""A sink's life: opening it, its part in checkpoints, and closing it."""
+
+import contextlib
+from uuid import uuid4
+
+from flowgraph.core.connector import Sink, Transactions
+from flowgraph.core.saved import Saved
+from flowgraph.core.threads import in_thread
+from flowgraph.runtime.content import Table
+from flowgraph.runtime.published import Published
+
+
+class Delivery:
+    """One view's way to one sink."""
+
+    def __init__(self, view: Published, sink: Sink, place: str = "") -> None:
+        """`place` says where the rows go, in the same words in every run."""
+        self.view, self.sink, self.place = view, sink, place
+        self.name, self.ticket = uuid4().hex, None
+        self.transactions: Transactions | None = None
+        self.is_new = True
+        """Whether it has yet to be given the rows that the view had before."""
+        self.is_open = self.has_table = False
+        """`has_table` says that it has been given the final table as that stands."""
+        self.unsaved = self.in_ticket = 0
+        """About how many bytes it has been given since the last checkpoint, and before that."""
+
+    @property
+    def takes_table(self) -> bool:
+        """Whether it is written once, at the end."""
+        return isinstance(self.view.content, Table) and not self.sink.takes_changes
+
+    async def open(self, resumes: bool, checkpointed: bool) -> None:
+        grows = not isinstance(self.view.content, Table)
+        self.sink.expect(grows=grows, resumes=resumes or not self.is_new)
+        if checkpointed and not self.takes_table and self.sink.transactions:
+            self.transactions = self.sink.transactions
+            await self.transactions.begin(self.name, self.ticket)
+        await self.sink.open(self.view.schema)
+        self.is_open = True
+        await self.commit()
+
+    async def prepare(self) -> Saved:
+        if self.transactions and self.is_open:
+            self.ticket = await self.transactions.prepare()
+        self.unsaved, self.in_ticket = 0, self.unsaved
+        return {
+            "place": self.place,
+            "view": self.view.name.casefold(),
+            "identity": self.view.identity,
+            "name": self.name,
+            "ticket": self.ticket,
+            "pending": bool(self.transactions and self.in_ticket),
+            "has_table": self.has_table,
+        }
+
+    def restore(self, saved: Saved, is_same_query: bool) -> None:
+        self.name, self.ticket, self.is_new = saved["name"], saved["ticket"], False
+        self.has_table = saved["has_table"] and is_same_query
+
+    async def commit(self) -> None:
+        if self.transactions and self.is_open and self.ticket is not None:
+            await self.transactions.commit(self.ticket)
+
+    async def finish(self) -> None:
+        if self.has_table:
+            await self.abandon()  # It stays as an earlier run left it.
+            return
+        if self.takes_table and isinstance(table := self.view.content, Table):
+            for piece in self.view.visible(await in_thread(table.read)).pieces():
+                await self.sink.write(piece)
+            await self.sink.flush()
+        self.is_open = False
+        await self.sink.close(complete=True)
+        self.has_table = self.takes_table
+
+    async def abandon(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            with contextlib.suppress(Exception):  # The first error is the one to raise.
+                await self.sink.close(complete=False)

@@ -71,12 +71,14 @@ class TableSink(Sink):
 
     async def begin(self, name: str, ticket: Saved) -> None:
         self._run, self._ahead.early = name, self.delivery == "at_least_once"
+        if ticket is not None:  # The first run may have died before it replaced the old rows.
+            self._resumes = ticket["resumes"]
         await self._ahead.begin(name, ticket)
 
     async def prepare(self) -> Saved:
         if self._ahead.early:
             self._ahead.number = self._ahead.shown = self._step
-        return await self._ahead.prepare()
+        return await self._ahead.prepare() | {"resumes": self._resumes}
 
     async def commit(self, ticket: Saved) -> None:
         await self._ahead.commit(ticket)

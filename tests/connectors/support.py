@@ -138,7 +138,7 @@ class Job:
     @asynccontextmanager
     async def run(self, crashes=False, **options):
         self.sink = sink = open_sink(self.url, self.options | options)
-        sink.expect(grows=self.grows, resumes=False)
+        sink.expect(grows=self.grows, resumes=self.ticket is not None)
         await sink.transactions.begin(self.name, self.ticket)
         await sink.open(self.schema)
         complete = False

@@ -68,6 +68,16 @@ async def test_the_real_client_takes_these_calls(topic):  # noqa: F811
     assert sorted(await asyncio.to_thread(numbers_in, topic)) == [1, 2, 3]
 
 
+async def test_a_flow_carries_on_with_the_real_client(topic, tmp_path):  # noqa: F811
+    for n in range(2):
+        flow = fg.Flow(checkpoint=tmp_path)
+        pushed = flow.input("t", {"n": int})
+        flow.sink(flow.sql("SELECT n FROM t"), topic.url)
+        async with flow:
+            await pushed.send({"n": n})
+    assert sorted(await asyncio.to_thread(numbers_in, topic)) == [0, 1]
+
+
 @pytest.mark.parametrize("cut_off", [False, True])
 @pytest.mark.parametrize(
     ("call", "code", "kind"),

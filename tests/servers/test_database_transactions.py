@@ -60,6 +60,16 @@ async def test_a_changing_view_is_right_after_crashes_and_changes_of_delivery(ta
     assert table.run(f"SELECT * FROM _flowgraph_undo WHERE run = '{job.name}'") == []
 
 
+async def test_another_job_s_rows_are_replaced_though_the_first_run_dies_early(table):
+    await Job(table.url, table=table.name).send([1])
+    async with Job(table.url, table=table.name).run(crashes=True) as job:
+        await job.step([2])
+        await job.checkpoint(commits=False)
+    assert table.rows == [(1,)]
+    await job.send([3])
+    assert table.rows == [(2,), (3,)]
+
+
 async def test_a_change_log_carries_on(table):
     job = Job(table.url, grows=False, table=table.name, mode="changes")
     for weight in (1, -1):

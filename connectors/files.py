@@ -174,7 +174,11 @@ def _can_grow(part: Part) -> bool:
 
 
 def _source(location: str, spec: Any, options: Options) -> Source:
-    return (FollowedSource if options.flag("follow") else FileSource)(location, spec, options)
+    if options.flag("follow"):
+        return FollowedSource(location, spec, options)
+    if options.text("lost"):
+        raise options.error("lost= is only for files that are followed, with follow=true.")
+    return FileSource(location, spec, options)
 
 
 _FORMAT = f"{', '.join(FORMATS)}; where the name does not tell"

@@ -77,20 +77,24 @@ class Follower:
         """
         notes = [(name, note) for name, position in positions.items() for note in position]
         paths = [self._root / note["path"] for _, note in notes]
-        listed, found, taken = list(self._find()), dict[int, Tail](), set[Identity]()
-        for candidates in (lambda path: [path], lambda path: [*listed, *_named_after(path)]):
+        listed, found = set(self._find()), dict[int, Tail]()
+        folders = {path.parent for path in paths}
+        nearby = listing([*(each for folder in folders for each in folder.glob("*")), *listed])
+        free = {path: Tail(path, stat) for path, stat in nearby.values()}
+
+        def elsewhere(path: Path) -> Iterable[Path]:
+            return (each for each in free if each in listed or _is_named_after(each, path.name))
+
+        for candidates in (lambda path: free.keys() & {path}, elsewhere):
             for place in (place for place in range(len(notes)) if place not in found):
-                for identity, (path, stat) in listing(candidates(paths[place])).items():
-                    tail = Tail(path, stat)
-                    if identity not in taken and tail.take_up(notes[place][1]["stamp"]):
-                        found[place] = tail
-                        taken.add(identity)
-                        break
+                stamp, others = notes[place][1]["stamp"], candidates(paths[place])
+                if same := next((each for each in others if free[each].take_up(stamp)), None):
+                    found[place] = free.pop(same)
         lost, self._files, self._sought = [], [], list(positions)
         for place, (name, note) in enumerate(notes):
             if place in found:
                 self._files.append(_Followed(found[place], name, 0, -1, mark=Mark(*note["mark"])))
-            elif note["due"] or listing([paths[place]]).keys() - taken:
+            elif note["due"] or paths[place] in free:
                 lost.append(paths[place])
         return lost
 
@@ -207,9 +211,8 @@ class Follower:
             if (file.chunks or file.mark != START) and not tail.is_open:
                 self._make_room_for(tail)
             if not tail.is_intact():  # Truncated. What was not read yet may be in a copy.
-                self._go_on_in(
-                    file, listing(_named_after(tail.path.with_name(Path(tail.name).name)))
-                )
+                named = (p for p in tail.path.parent.iterdir() if _is_named_after(p, tail.name))
+                self._go_on_in(file, listing(named))
                 return
             file.size, file.modified = stat.st_size, stat.st_mtime_ns
             file.heard, file.due = now, True
@@ -232,11 +235,6 @@ class Follower:
                 tail.move_to(path, identity)
                 return
         tail.ending = True
-
-
-def _named_after(path: Path) -> list[Path]:
-    """Those beside it that a rotation may have made of it."""
-    return [each for each in path.parent.glob("*") if _is_named_after(each, path.name)]
 
 
 def _is_named_after(path: Path, name: str) -> bool:

@@ -152,7 +152,7 @@ class JetStreamReader(_Connection, LogReader):
             )
         last, self._created = about.state.last_seq, str(about.created)
         if witness := self.witnesses.get(""):
-            self._take_up(*witness, about.state.first_seq)
+            self._take_up(about.state.first_seq, *witness)
         kept = await self._kept_place() if self._group else None
         if self._after is None:
             self._after = (last if self._from_latest else 0) if kept is None else kept
@@ -182,7 +182,7 @@ class JetStreamReader(_Connection, LogReader):
         )
         self._consumer, self._backlog = consumer.name, bool(consumer.num_pending)
 
-    def _take_up(self, created: str, clear: int, first: int) -> None:
+    def _take_up(self, first: int, created: str, clear: int) -> None:
         if created != self._created:
             self._report_new_log()
             self._after, self._clear = 0, {}

@@ -174,11 +174,11 @@ class KafkaReader(Reader):
             }
             self._firsts = {number: first for number, (first, _) in spans.items()}
             ends = {number: end for number, (_, end) in spans.items()}
-            for number, offset in self._sought.items() if is_first else ():
-                if offset > ends.get(number, -1):
-                    raise made_anew(f"{self.link.where}: partition {number}")
             if not is_first:
                 return
+            for number, offset in self._sought.items():
+                if offset > ends.get(number, -1):
+                    raise made_anew(f"{self.link.where}: partition {number}")
             if self._group and self._from_latest:  # Else a restart would skip what came between.
                 committed = self._committed(self._all)
                 if new := {number: end for number, end in ends.items() if number not in committed}:
@@ -196,33 +196,32 @@ class KafkaReader(Reader):
         return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def _take(self, numbers: Collection[int]) -> None:
-        ends, committed = self._ends or {}, self._committed(numbers)
-        starts, is_exact = {}, self._terms.checkpointed
-        # The highest is told of first, so any that is higher than a checkpoint knows of is new.
-        for number in sorted(numbers, reverse=is_exact):
-            first = self._firsts.get(number, 0) if is_exact else OFFSET_BEGINNING
-            if not (is_exact and number > max(self._sought, default=number)):
-                first = committed.get(
-                    number, ends.get(number, first) if self._from_latest else first
-                )
-            start, witness = self._next.get(number, first), self.witnesses.get(str(number))
-            if self._shares:  # Another member may have got further meanwhile.
-                start = max(start, committed.get(number, start))
-            has_more = not self.finite or max(start, 0) < ends.get(number, 0)
-            if has_more:  # The message before is read too, if it is there to be compared.
-                starts[number] = start - (
-                    witness is not None and start > self._firsts.get(number, 0)
-                )
-            if has_more or is_exact:
-                self._news += [
-                    Messages(str(number), (), (), has_more, after=start - 1, witness=witness)
-                ]
+        committed, starts, tells_all = self._committed(numbers), {}, self._terms.checkpointed
+        for number in sorted(numbers, reverse=tells_all):
+            start, witness = self._start_of(number, committed), self.witnesses.get(str(number))
+            has_more = not self.finite or max(start, 0) < (self._ends or {}).get(number, 0)
+            if has_more:
+                can_compare = witness is not None and start > self._firsts.get(number, 0)
+                starts[number] = start - can_compare
+            if has_more or tells_all:
+                news = Messages(str(number), backlog=has_more, after=start - 1, witness=witness)
+                self._news.append(news)
         self._reading |= starts.keys()
         assign = self._consumer.assign if self._shares else self._consumer.incremental_assign
         assign(self._named(starts))
         for number in starts.keys() & self._done.keys():  # A rebalance can undo a commit.
             if self._done[number].offset > committed.get(number, 0):
                 self._store(number)
+
+    def _start_of(self, number: int, committed: Mapping[int, int]) -> int:
+        first = self._firsts.get(number, 0) if self._terms.checkpointed else OFFSET_BEGINNING
+        # A checkpoint is told of the highest partition first, so any above those it has is new.
+        if not (self._terms.checkpointed and number > max(self._sought, default=number)):
+            latest = (self._ends or {}).get(number, first)
+            first = committed.get(number, latest if self._from_latest else first)
+        start = self._next.get(number, first)
+        # In a shared group, another member may have got further meanwhile.
+        return max(start, committed.get(number, start)) if self._shares else start
 
     def _store(self, number: int) -> None:
         with suppress(KafkaException):  # It has gone to another member, which reads it again.

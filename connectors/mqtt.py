@@ -7,7 +7,7 @@ import time
 import uuid
 import zlib
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -60,7 +60,7 @@ class MqttReader(Connection, Reader):
                 "restarts from its checkpoint. Add group=NAME."
             )
         # The next checkpoint frees whatever the flow holds, however long that takes.
-        self._is_busy = (lambda: True) if terms.checkpointed else terms.is_busy
+        self._is_busy: Callable[[], bool] = (lambda: True) if terms.checkpointed else terms.is_busy
         self._holds_rows = terms.stateful or terms.acknowledges_at_end
         was_brief = time.monotonic() - self._connected_at < _EVICTED_WITHIN
         self._connected_at, self._evictions = -math.inf, self._evictions + 1 if was_brief else 0

@@ -1,6 +1,6 @@
 """Arrow tables and streams as sources."""
 
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from copy import copy
 from dataclasses import replace
@@ -55,7 +55,7 @@ def floors_after(earliest: Sequence[int]) -> list[int]:
 
 
 def arrow_chunk(
-    data: pa.RecordBatch,
+    rows: pa.RecordBatch | Callable[[], pa.RecordBatch],
     fitted: tuple[Batch, dict[int, str]],
     prefix: str,
     start: int,
@@ -64,13 +64,14 @@ def arrow_chunk(
 ) -> Chunk:
     @lru_cache(1)
     def contents(first: int, count: int) -> list[dict[str, Any]]:
+        data = rows() if callable(rows) else rows
         batch, bad = conform(data.slice(first, count), plain := canonical_schema(data.schema))
         with suppress(ValueError, OverflowError):
             if not bad:
                 return RowWriter(plain).dicts(batch)
         if count > 1:
-            rows = range(first, min(first + count, data.num_rows))
-            return [content for row in rows for content in contents(row, 1)]
+            numbers = range(first, min(first + count, data.num_rows))
+            return [content for row in numbers for content in contents(row, 1)]
         # It holds a value that no column type can.
         return [{name: str(data.column(name)[first : first + 1]) for name in data.schema.names}]
 
@@ -97,8 +98,8 @@ class ArrowSource(Counted):
         self.schema = self._reader.schema
 
     def again(self) -> Source | None:
-        """Only a DataFrame, which has a length, is known to give its rows a second time."""
-        if not isinstance(self._origin, Sized):
+        """Of the streams, only a DataFrame's is known to give the same rows a second time."""
+        if not (isinstance(self._origin, pa.Table) or type(self._origin).__name__ == "DataFrame"):
             return None
         second = copy(self)
         Counted.__init__(second, self._where)

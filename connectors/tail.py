@@ -5,6 +5,7 @@ import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,20 +50,28 @@ class Tail(Part):
 
     @property
     def stamp(self) -> list[int]:
-        """How much has been read, and the checksum of both ends of that."""
+        """How much has been read, and the checksum of each end of that."""
         with self._lock:
-            return [self._offset, zlib.crc32(self._first + self._last)]
+            return [self._offset, zlib.crc32(self._first), zlib.crc32(self._last)]
 
     def take_up(self, stamp: Sequence[int]) -> bool:
         """If the file starts with the content that has this stamp, that counts as read."""
-        offset, checksum = stamp
+        offset, *checksums = stamp
         size = min(offset, _MARK)
-        with suppress(OSError), self.path.open("rb") as file:
-            first, last = _read(file, 0, size), _read(file, offset - size, size)
-            if len(last) == size and zlib.crc32(first + last) == checksum:
-                self._offset, self._first, self._last = offset, first, last
-                return True
+        with suppress(OSError):
+            if zlib.crc32(first := self._head[:size]) == checksums[0]:
+                with self.path.open("rb") as file:
+                    last = _read(file, offset - size, size)
+                if len(last) == size and zlib.crc32(last) == checksums[1]:
+                    self._offset, self._first, self._last = offset, first, last
+                    return True
         return False
+
+    @cached_property
+    def _head(self) -> bytes:
+        """Kept, since it may be compared with the stamps of many files."""
+        with self.path.open("rb") as file:
+            return file.read(_MARK)
 
     def blocks(self, size: int, start: int = 0, *, sample: bool = False) -> Iterator[Block]:
         if sample:

@@ -98,7 +98,7 @@ class GpxSource(Source):
         if self._checksums not in (None, self._survey()):
             raise CheckpointError(
                 f"{self._paths[0]}: the source's GPX files have changed, so the flow cannot carry "
-                "on from its checkpoint. Put them back, or start again with a new checkpoint folder."
+                "on from its checkpoint. Put them back, or start again with a new checkpoint."
             )
 
     async def open(self, terms: Terms) -> None:

@@ -55,7 +55,7 @@ class TableSource(Source):
             return
         position = positions.get("")
         if not isinstance(position, dict) or position.get("once") != self.finite:
-            problem = f"{self.link.where} was not such a table before, with or without refresh="
+            problem = f"{self._db.link.where} was not such a table before, with or without refresh="
             raise refusal(problem, "Declare it as it was")
         self._table, self._change = (
             self._widened(position[each], position["names"]) for each in ("table", "change")

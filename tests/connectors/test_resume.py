@@ -295,7 +295,8 @@ async def test_again_fails_rather_than_give_other_rows(file):
 
 async def test_gpx_pings_resume_unless_a_file_has_changed(file):
     track = '<gpx version="1.1"><trk><trkseg><trkpt lat="45" lon="{}"/></trkseg></trk></gpx>'
-    files = [file(f"{lon}.gpx", track.format(lon)) for lon in (7, 8, 9)][0].with_name("*.gpx")
+    for lon in (7, 8, 9):
+        files = file(f"{lon}.gpx", track.format(lon)).with_name("*.gpx")
     _, positions = await resume(open_geo(files, {}), until=has(1))
     rest, _ = await resume(open_geo(files, {}), stored(positions))
     assert rest.table["lon"].to_pylist() == [8, 9]
@@ -356,15 +357,33 @@ async def test_a_log_resumes_after_any_chunk(log, monkeypatch):
     assert everything(Read(whole.source, chunks)) == everything(whole)
 
 
-async def test_starting_at_the_latest_skips_nothing_twice_and_a_new_log_is_refused(log):
+async def test_starting_at_the_latest_skips_nothing_on_a_restart_and_a_new_log_is_refused(log):
     def make():
         return open_source(f"memory://{log[1]}", SPEC, {"start": "latest", "stop": "latest"})
 
     log[0].append({"n": 0})
     _, positions = await resume(make())
-    log[0].append({"n": 1}), log[0].append({"n": 2}, partition=1)
+    log[0].append({"n": 1})
+    log[0].append({"n": 2}, partition=1)
     assert numbers((await resume(make(), positions))[0]) == [1, 2]
     memory.forget(log[1])
     memory.log(log[1], partitions=2).append({"n": 7}, {"n": 8})
     with pytest.raises(CheckpointError, match="made anew"):
         await resume(make(), positions)
+
+
+async def test_a_followed_folder_resumes_with_files_renamed_removed_and_added(file):
+    paths = [file(f"in/{n}.csv", f"n,note\n{n},a\n".encode("utf-16")) for n in range(3)]
+    source = following(folder := paths[0].parent, format="csv")
+    _, positions = await resume(source, until=lambda found: has(3)(found) and is_idle(found))
+    paths[0].unlink()
+    with paths[1].rename(folder / "renamed.csv").open("ab") as renamed:
+        renamed.write("x,b\n3,b\n".encode("utf-16-le"))
+    file("in/new.csv", "n\n4\n")
+    moved = folder.rename(folder.with_name("moved"))
+    found, _ = await resume(following(moved, format="csv"), stored(positions), has(2))
+    assert (numbers(found), found.rejected_lines) == ([3, 4], [3])
+
+
+def is_idle(found):
+    return not found.chunks[-1].backlog

@@ -10,7 +10,7 @@ from flowgraph.connectors import open_source
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import CheckpointError, ConnectorError, PlanError
 from tests.connectors.support import after_chunks, has, resume, stored
-from tests.servers.test_brokers import only, topic  # noqa: F401
+from tests.servers.test_brokers import BY_SECOND, only, topic  # noqa: F401
 from tests.servers.test_databases import postgres, sqlite, table  # noqa: F401
 
 # ruff: noqa: F811
@@ -78,10 +78,10 @@ async def test_a_log_that_was_made_anew_is_refused_unless_it_is_skipped(topic, c
 
 @logs
 async def test_what_a_run_without_a_checkpoint_settled_does_not_count(topic):
-    await topic.publish([0]), await topic.publish([1], second=5)
-    await topic.flow("SELECT count(*) AS n FROM stream(topic, 1000)", group="g", stop="latest")[
-        0
-    ].run()
+    await topic.publish([0])
+    await topic.publish([1], second=5)
+    flow, _ = topic.flow(BY_SECOND, group="g", stop="latest")
+    await flow.run()
     own, terms = source(topic, group="g"), Terms(stateful=True, checkpointed=True)
     await own.open(terms)
     await own.close()
@@ -97,7 +97,8 @@ async def test_mqtt_needs_a_group_and_ignores_an_earlier_runs_position(topic):
     await (second := source(topic, group="g")).open(Terms(checkpointed=True))
     await anext(chunks := second.read(None))
     await second.acknowledge("", stored(positions)[""], ())
-    await chunks.aclose(), await second.close()
+    await chunks.aclose()
+    await second.close()
     found, _ = await resume(source(topic, group="g"), until=has(5))
     assert numbers(found) == list(range(5))
 

@@ -1,28 +1,31 @@
-"""Parquet. Its statistics prove how early the rows still to come can be."""
+"""Parquet. Its statistics prove how early the rows still to come can be, and tell which columns
+of a row group no query will ask for.
+"""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, BinaryIO
 
-import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flowgraph.connectors.formats import Encoder, Format, Part
+from flowgraph.connectors.formats.parquet_columns import Columns
 from flowgraph.connectors.formats.typed import TypedDecoder
 from flowgraph.connectors.options import Options
 from flowgraph.connectors.tables import arrow_chunk, column_names, floors_after, from_row
-from flowgraph.core.batch import BATCH_ROWS
-from flowgraph.core.conform import fold
-from flowgraph.core.connector import Chunk
-from flowgraph.core.errors import PlanError
-from flowgraph.core.time import BEGINNING, DAY, END
+from flowgraph.core.batch import BATCH_ROWS, Batch, Deferred
+from flowgraph.core.conform import without
+from flowgraph.core.connector import Chunk, Terms
+from flowgraph.core.errors import ConnectorError, PlanError
+from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.types import TIMESTAMP
 
 GROUP_ROWS = 131_072
 GROUP_BYTES = 32 << 20
 _CHUNK_BYTES = 16 << 20
-_NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1_000, "nanoseconds": 1}
 
 
 @contextmanager
@@ -33,9 +36,28 @@ def _opened(part: Part) -> Iterator[pq.ParquetFile]:
         )
 
 
+def _batches(
+    file: pq.ParquetFile, group: int, start: int, names: list[str] | None
+) -> Iterator[pa.RecordBatch]:
+    """A row group from its row `start` on, cut at the same rows whichever columns are read."""
+    about = file.metadata.row_group(group)
+    fitting = _CHUNK_BYTES * about.num_rows // max(about.total_byte_size, 1)
+    batches = file.iter_batches(max(1, min(BATCH_ROWS, fitting)), [group], names, use_threads=False)
+    return (
+        each.rename_columns(column_names(each.schema.names)) for each in from_row(batches, start)
+    )
+
+
 class ParquetDecoder(TypedDecoder):
+    _terms = Terms()
+    _missed: frozenset[int] = frozenset()
+    """The columns that had to be read after all."""
     _floors: dict[Part, list[int]]
     _floors_for: str | bool | None = False
+
+    def open(self, terms: Terms) -> None:
+        if terms.demands is not None:  # A second reader of the same files may not know.
+            self._terms = terms
 
     def _schema_of(self, part: Part) -> pa.Schema:
         try:
@@ -51,22 +73,45 @@ class ParquetDecoder(TypedDecoder):
         if part.is_empty:
             return
         with _opened(part) as file:
-            names, end, total = column_names(file.schema_arrow.names), 0, file.metadata.num_rows
+            columns = Columns(file, self._reader, self._timezone)
+            end, total = 0, file.metadata.num_rows
             for group in range(file.num_row_groups):
-                about = file.metadata.row_group(group)
-                first, end = end, end + about.num_rows
+                first, end = end, end + file.metadata.row_group(group).num_rows
                 if end <= start:
                     continue
-                fitting = _CHUNK_BYTES * about.num_rows // max(about.total_byte_size, 1)
-                size = max(1, min(BATCH_ROWS, fitting))
-                batches = file.iter_batches(size, [group], use_threads=False)
-                for read in from_row(batches, start - first):
-                    data, stop = read.rename_columns(names), start + read.num_rows
-                    floors = self._floors.get(part)
+                unread = columns.unneeded(group, self._terms.demands) - self._missed
+                for data in _batches(file, group, start - first, columns.names(without=unread)):
+                    stop, floors = start + data.num_rows, self._floors.get(part)
                     floor = floors[group + (stop == end)] if floors else BEGINNING
-                    fitted = self._reader.conform(data)
-                    yield arrow_chunk(data, fitted, f"{part.name}:", start, floor, stop / total)
+                    place = part, file.metadata, group, start - first, data.num_rows
+                    whole = cache(partial(self._read_again, *place, unread)) if unread else data
+                    fitted = self._fitted(data, unread, whole)
+                    yield arrow_chunk(whole, fitted, f"{part.name}:", start, floor, stop / total)
                     start = stop
+
+    def _fitted(
+        self, data: pa.RecordBatch, unread: set[int], whole: Callable[[], pa.RecordBatch]
+    ) -> tuple[Batch, dict[int, str]]:
+        if not unread:
+            return self._reader.conform(data)
+        read = [at for at in range(len(self._reader.schema)) if at not in unread]
+        batch, bad = self._reader.only(read).conform(data)
+
+        def column(at: int) -> pa.Array:
+            return without(self._reader.only([at]).conform(whole())[0], bad).column(0)
+
+        batch = batch.beside([Deferred(partial(column, at)) for at in unread])
+        return batch.select(np.argsort([*read, *unread]).tolist()), bad
+
+    def _read_again(
+        self, part: Part, known: Any, group: int, start: int, size: int, unread: set[int]
+    ) -> pa.RecordBatch:
+        """With every column. That is slow, and what has happened once is apt to happen again."""
+        self._missed = self._missed | unread
+        with _opened(part) as file:
+            if not file.metadata.equals(known):
+                raise ConnectorError(f"{part.name} changed while it was being read. Run again.")
+            return next(_batches(file, group, start, None)).slice(0, size)
 
     def _find_floors(self, time: str | None) -> None:
         schema = self._reader.schema
@@ -82,22 +127,12 @@ class ParquetDecoder(TypedDecoder):
     def _earliest(self, part: Part, time: str) -> list[int]:
         """For each row group, a time that none of its rows comes before."""
         with _opened(part) as file:
-            groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-            paths = [fold(column.path) for column in file.schema]
-            if paths.count(fold(time)) != 1:
-                return [BEGINNING] * len(groups)
-            place = paths.index(fold(time))
-            logical = msgspec.json.decode(file.schema.column(place).logical_type.to_json())
-        # No zone is a day or more from UTC.
-        slack = DAY if self._timezone and not logical.get("isAdjustedToUTC") else 0
-
-        def earliest(statistics: Any) -> int:
-            if logical["Type"] != "Timestamp" or not (statistics and statistics.has_min_max):
-                return BEGINNING
-            micros: int = statistics.min_raw * _NANOSECONDS[logical["timeUnit"]] // 1000
-            return min(max(micros - slack, BEGINNING), END - 1)
-
-        return [earliest(group.column(place).statistics) for group in groups]
+            columns, at = (
+                Columns(file, self._reader, self._timezone),
+                self._reader.schema.names.index(time),
+            )
+            spans = [columns.span(group, at) for group in range(file.num_row_groups)]
+        return [min(max(each[0], BEGINNING), END - 1) if each else BEGINNING for each in spans]
 
 
 class ParquetEncoder(Encoder):

@@ -10,12 +10,23 @@ import pyarrow as pa
 
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
+from flowgraph.core.comparison import Comparison
 from flowgraph.core.link import Link
 from flowgraph.core.saved import Saved
 from flowgraph.core.time import BEGINNING
 
 Position: TypeAlias = Any
 """A message's place in its partition: a number, a text, or whatever else msgpack can store."""
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What one reader of a source is expected to read. Columns are given by position."""
+
+    columns: set[int]
+    """Of the rows that pass all the `tests`."""
+    always: set[int]
+    tests: Sequence[Comparison] = ()
 
 
 @dataclass(slots=True)
@@ -38,6 +49,9 @@ class Terms:
     checkpointed: bool = False
     """Whether the flow keeps its state and the positions in a checkpoint. Rows are then
     acknowledged as soon as one holds them."""
+    demands: Sequence[Demand] | None = None
+    """Kept current by the flow, if it knows. It is only a hint: every column of a chunk must be
+    there when it is asked for, and the same rows be rejected."""
     is_busy: Callable[[], bool] = lambda: False
     """Whether rows that were read are still on their way to the sinks."""
 

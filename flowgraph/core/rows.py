@@ -4,6 +4,7 @@ import contextlib
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from functools import lru_cache, partial
 from typing import Any
 
@@ -89,6 +90,13 @@ class RowReader:
     def to_batch(self, checked: Sequence[Struct]) -> Batch:
         """The batch keeps `checked`, which must not change afterwards."""
         return Batch([Deferred(partial(build, checked)) for build in self._builders], len(checked))
+
+    def only(self, places: Sequence[int]) -> "RowReader":
+        """To `conform` some of the columns."""
+        part = copy(self)
+        part.columns = [self.columns[at] for at in places]
+        part.schema = _schema(part.columns)
+        return part
 
     def conform(
         self, data: pa.RecordBatch, spelling: Spelling | None = None

@@ -2,21 +2,25 @@
 
 import json
 import re
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.plan.node import Node, listed, walk
-from flowgraph.plan.rowwise import Scan
+from flowgraph.plan.rowwise import Filter, Scan
 
 Described = dict[str, Any]
 
 
-def explain(graph: Graph, format: str) -> str:
+def explain(graph: Graph, format: str, analysis: Mapping[int, Described] | None = None) -> str:
+    """`analysis` has further fields for each id: what was estimated, and what was measured."""
     writers = {"text": _text, "mermaid": _mermaid, "json": _json}
     if format not in writers:
         raise PlanError(f"explain has no format {format}. {suggest(format, writers)}")
-    return writers[format](_describe(graph))
+    entries, more = _describe(graph), analysis or {}
+    return writers[format]([each | more.get(each["id"], {}) for each in entries])
 
 
 def numbered(graph: Graph) -> dict[Node | Query, int]:
@@ -24,8 +28,9 @@ def numbered(graph: Graph) -> dict[Node | Query, int]:
     views: dict[Node, list[Query]] = {}
     for query, node in graph.ends.items():
         views.setdefault(node, []).append(query)
-    parts = (each for node in graph.nodes for each in (node, *views.get(node, ())))
-    return {each: number for number, each in enumerate(parts, 1)}
+    parts = [each for node in graph.nodes for each in (node, *views.get(node, ()))]
+    sizes = (len(each.conditions) if isinstance(each, Filter) else 1 for each in parts)
+    return dict(zip(parts, accumulate(sizes), strict=True))
 
 
 def _describe(graph: Graph) -> list[Described]:
@@ -43,7 +48,18 @@ def _describe(graph: Graph) -> list[Described]:
         described = {"id": ids[part], "kind": head[0], "detail": head[1], "inputs": inputs}
         return described | {"edges": labels} | more
 
-    return list(map(entry, ids))
+    return [each for part in ids for each in _by_condition(part, entry(part))]
+
+
+def _by_condition(part: Node | Query, entry: Described) -> list[Described]:
+    """A filter is shown a condition at a time, though it chooses their order as it runs."""
+    if not isinstance(part, Filter):
+        return [entry]
+    ids = [*entry["inputs"], *range(entry["id"] - len(part.conditions) + 1, entry["id"] + 1)]
+    return [
+        entry | {"id": own, "detail": text, "inputs": [below], "edges": [text]}
+        for (below, own), text in zip(pairwise(ids), map(str, part.conditions), strict=True)
+    ]
 
 
 def _unclocked(node: Node) -> list[str]:
@@ -78,6 +94,19 @@ def _title(entry: Described) -> str:
     )
 
 
+def _findings(entry: Described) -> list[str]:
+    lines = []
+    if "rows" in entry:
+        estimate = "?" if entry["estimated_rows"] is None else f"{entry['estimated_rows']:,}"
+        line = f"rows {entry['rows']:,} (estimated {estimate})"
+        line += f", {entry['seconds'] * 1e3:,.1f} ms" * bool(entry["inputs"])
+        state = f", state {entry['state_rows']:,} rows in {entry['state_bytes'] / 1e6:,.2f} MB"
+        lines.append(line + state * bool(entry["state_bytes"]))
+    if "rules" in entry:
+        lines.append(f"rules fired: {listed(entry['rules']) or 'none'}")
+    return lines
+
+
 def _text(entries: list[Described]) -> str:
     lines = []
     for entry in entries:
@@ -89,7 +118,7 @@ def _text(entries: list[Described]) -> str:
         ]
         below += [f"emits {entry['emits']}"] if "emits" in entry else []
         below += [f"note: {note}" for note in entry.get("notes", ())]
-        lines += [f"       {line}" for line in below]
+        lines += [f"       {line}" for line in (*below, *_findings(entry))]
     return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)
 
 
@@ -100,7 +129,8 @@ def _mermaid(entries: list[Described]) -> str:
     lines = ["flowchart TD"]
     for entry in entries:
         shape = {"source": "[({})]", "view": "([{}])"}.get(entry["kind"], "[{}]")
-        lines.append(f"  n{entry['id']}{shape.format(quoted(_title(entry)))}")
+        title = ": ".join([_title(entry), *_findings(entry)])
+        lines.append(f"  n{entry['id']}{shape.format(quoted(title))}")
         for source, label in zip(entry["inputs"], entry["edges"], strict=True):
             arrow = f"-->|{quoted(label)}|" if label else "-->"
             lines.append(f"  n{source} {arrow} n{entry['id']}")

@@ -32,9 +32,12 @@ class Aggregate(Node):
 
     @cached_property
     def schema(self) -> pa.Schema:
-        edges = _EDGES[: 0 if self.window is None else 1 + isinstance(self.window, Sessions)]
         results: list[Expr | Aggregation] = [*self.keys, *self.calls]
-        return pa.schema([*edges, *((str(each), each.type) for each in results)])
+        return pa.schema([*_EDGES[: self.first_key], *((str(each), each.type) for each in results)])
+
+    @property
+    def first_key(self) -> int:
+        return 0 if self.window is None else 1 + isinstance(self.window, Sessions)
 
     @cached_property
     def grows(self) -> bool:

@@ -3,11 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from math import isqrt
 
+from flowgraph.core.comparison import Comparison
 from flowgraph.core.expr import Expr
+from flowgraph.plan.indexing import MANY
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.rowwise import Filter, Project, Shared, projected
-from flowgraph.plan.rules.rewriting import inlined, promises
+from flowgraph.plan.rules.expressions import inlined, is_pure
+from flowgraph.plan.rules.rewriting import promises, with_inputs
 
 
 class Memo:
@@ -20,6 +24,13 @@ class Memo:
         self._used: set[Node] = set()
         filters = (node for node in walk(plans) if isinstance(node, Filter))
         self._popularity = Counter(each for node in filters for each in node.conditions)
+        # Many equalities that differ in a constant are one search, which leaves each few rows.
+        tests = (Comparison.of(each) for each in self._popularity)
+        equalities = [each for each in tests if each and each.sign == "="]
+        families = Counter(each.subject for each in equalities)
+        for each in equalities:
+            if (size := families[each.subject]) >= MANY:
+                self._popularity[each.condition] += isqrt(size)
         self._rank = {condition: place for place, condition in enumerate(self._popularity)}
 
     def add(self, written: Node, plan: Node, owners: Sequence[str]) -> Node:
@@ -39,9 +50,15 @@ class Memo:
                 return source
             case Filter(), [source]:
                 return self._filtered(source, self._in_sharing_order(node.conditions))
-            case Project(stands_for=None), [source]:
+            case Project(), [source]:
                 return self._intern(projected(source, node.exprs, node.names), source)
-        return self._intern(replace(node, inputs=inputs))
+        node = with_inputs(node, inputs)
+        if node.inputs != inputs:  # It has had them renamed.
+            node = replace(node, inputs=tuple(map(self._named, node.inputs)))
+        return self._intern(node)
+
+    def _named(self, node: Node) -> Node:
+        return self._by_signature.setdefault((*node.signature(), *node.schema.names), node)
 
     def _filtered(self, node: Node, conditions: Sequence[Expr]) -> Node:
         """Below a mere choice of columns, where other queries have theirs."""
@@ -54,9 +71,9 @@ class Memo:
 
     def _in_sharing_order(self, conditions: Sequence[Expr]) -> list[Expr]:
         """The conditions that most queries have go first, but none that can fail moves ahead."""
-        safe = [each for each in conditions if not each.can_fail]
+        safe = [each for each in conditions if is_pure(each)]
         safe.sort(key=lambda each: (-self._popularity[each], self._rank[each]))
-        return [*safe, *(each for each in conditions if each.can_fail)]
+        return [*safe, *(each for each in conditions if not is_pure(each))]
 
     def _intern(self, node: Node, *known: Node) -> Node:
         if node in known or any(node in each.inputs for each in known):

@@ -81,7 +81,7 @@ def _effect(node: Node, port: int, latest: Latest) -> _Effect:
             return _Effect(latest, time(node.nearest.left_time) + 1)
         case _ if node.unbounded:
             pass
-        case rowwise.Filter() | rowwise.Union() | rowwise.Unnest() | rowwise.Repeat():
+        case rowwise.Passing() | rowwise.Union() | rowwise.Unnest() | rowwise.Repeat():
             return _Effect(latest)
         case python.Keep():
             return _Effect(latest)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from flowgraph.core.comparison import Comparison
 from flowgraph.core.expr import Call, Column, Expr
 from flowgraph.core.time import format_duration
 from flowgraph.core.windows import Tumbling
@@ -106,6 +107,30 @@ class Filter(Passing):
     @property
     def detail(self) -> str:
         return " AND ".join(map(str, self.conditions))
+
+
+@dataclass(frozen=True, eq=False)
+class Split(Passing):
+    """An index of the constants in which its readers, all of them branches, differ."""
+
+    branches: tuple[tuple[Comparison, ...], ...]
+    kind = "index"
+
+    @property
+    def stands_for(self) -> Node:
+        return self.inputs[0]
+
+    @property
+    def detail(self) -> str:
+        tests = " AND ".join(f"{each.subject} {each.sign} ?" for each in self.branches[0])
+        return f"{tests}, for {len(self.branches)} filters"
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Filter):
+    """A filter whose rows the split that it reads can find."""
+
+    number: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -169,8 +169,9 @@ class IntegerSum(Accumulator):
             means = totals / (np.maximum(counts, 1) * 10.0**self._scale)
             exact = means if self._type == FLOAT else means.astype(np.int64)
             return arrays.column(exact, self._type, counts != 0)
-        words = limbs[:, 1::2] << 32 | limbs[:, :-1:2]
-        if (overflows := limbs[:, -1] != words[:, -1] >> 63).any():
+        whole = np.column_stack([limbs[:, 1::2] << 32 | limbs[:, :-1:2], limbs[:, -1]])
+        words, beyond = np.hsplit(whole, [self._type.byte_width // 8])
+        if (overflows := (beyond != words[:, -1:] >> 63).any(axis=1)).any():
             wider = " Cast its argument to DOUBLE or DECIMAL(38, 0)." * (self._type == INTEGER)
             raise RowError(f"the sum overflows {sql_name(self._type)}.{wider}", overflows)
         buffers = [arrays.bitmap(counts != 0), pa.py_buffer(np.ascontiguousarray(words))]

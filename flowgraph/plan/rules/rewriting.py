@@ -1,12 +1,12 @@
 """What rules have in common: where they apply, and what they must leave as it is."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import wraps
 
-from flowgraph.core.expr import Expr
 from flowgraph.plan.node import Node, walk
-from flowgraph.plan.rowwise import Shared
+from flowgraph.plan.python import Python
+from flowgraph.plan.rowwise import Shared, projected
 
 Pass = Callable[[Node], Node]
 """From a plan to one that gives the same rows, or to itself if there is nothing to do.
@@ -43,32 +43,35 @@ def checked(rule: Pass, before: Node, after: Node) -> Node:
 
 
 def with_inputs(node: Node, inputs: Iterable[Node]) -> Node:
-    inputs = tuple(inputs)
-    return node if inputs == node.inputs else replace(node, inputs=inputs)
+    """A user's code knows columns by their names, which nothing else heeds."""
+    if (inputs := tuple(inputs)) == node.inputs:
+        return node
+    if isinstance(node, Python):
+        names = (each.schema.names for each in node.inputs)
+        inputs = tuple(map(projected, inputs, (each.columns for each in inputs), names))
+    return replace(node, inputs=inputs)
 
 
 def everywhere(rule: Pass) -> Pass:
-    """Apply a rule of one node from the root down, at each node until it changes nothing."""
+    """Apply a rule of one node, from the root down, until it changes nothing anywhere."""
 
     @wraps(rule)
-    def sweep(root: Node) -> Node:
-        rewritten: dict[Node, Node] = {}
-        waiting, done = [root], dict[Node, Node]()
-        while waiting:
-            node = waiting.pop()
-            if node in rewritten:
-                inputs = (done.get(each, each) for each in rewritten[node].inputs)
-                done[node] = checked(rule, node, with_inputs(rewritten[node], inputs))
-            elif not is_leaf(new := node):
-                while not is_leaf(new) and (better := checked(rule, new, rule(new))) is not new:
-                    new = better
-                rewritten[node] = new
-                waiting += [node] if is_leaf(new) else [node, *new.inputs]
-        return done.get(root, root)
+    def repeat(root: Node) -> Node:
+        while (better := _sweep(rule, root)) is not root:
+            root = better
+        return root
 
-    return sweep
+    return repeat
 
 
-def inlined(exprs: Iterable[Expr], columns: Sequence[Expr]) -> tuple[Expr, ...]:
-    """The expressions with what each column stands for in its place."""
-    return tuple(each.substitute(lambda column: columns[column.index]) for each in exprs)
+def _sweep(rule: Pass, root: Node) -> Node:
+    rewritten: dict[Node, Node] = {}
+    waiting, done = [root], dict[Node, Node]()
+    while waiting:
+        if (node := waiting.pop()) in rewritten:
+            inputs = (done.get(each, each) for each in rewritten[node].inputs)
+            done[node] = checked(rule, node, with_inputs(rewritten[node], inputs))
+        elif not is_leaf(node):
+            rewritten[node] = new = checked(rule, node, rule(node))
+            waiting += [node] if is_leaf(new) else [node, *new.inputs]
+    return done.get(root, root)

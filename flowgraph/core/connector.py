@@ -16,7 +16,8 @@ from flowgraph.core.saved import Saved
 from flowgraph.core.time import BEGINNING
 
 Position: TypeAlias = Any
-"""A message's place in its partition: a number, a text, or whatever else msgpack can store."""
+"""A message's place in its partition: a number, a text, or whatever else msgpack can store.
+A `Source` may also put in it whatever else is `Saved`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,10 +34,10 @@ class Split(Operator):
     def on_batch(self, port: int, batch: Batch) -> Output:
         return [batch]
 
-    def parts(self, batch: Batch) -> list[tuple[int, Batch]]:
+    def parts(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """The branches that get any rows, by number, each with those rows in their order."""
         found = self._equal(batch) if self._sign == "=" else self._beyond(batch)
-        return [(number, batch.take(rows)) for number, rows in found]
+        return ((number, batch.take(rows)) for number, rows in found)
 
     def _equal(self, batch: Batch) -> _Rows:
         first, *others = self._branches[0]

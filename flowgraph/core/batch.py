@@ -1,6 +1,7 @@
 """The rows that move between operators: Arrow columns, and a weight for each row."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -71,6 +72,10 @@ def _read(column: Column) -> pa.Array:
     return column if isinstance(column, pa.Array) else column.get()
 
 
+def _concat(columns: Sequence[Column]) -> pa.Array:
+    return pa.concat_arrays([_read(each) for each in columns])
+
+
 class Batch:
     """Rows by column. Immutable, and nameless: the plan knows the schema.
 
@@ -103,12 +108,16 @@ class Batch:
 
     @classmethod
     def concat(cls, batches: Sequence["Batch"]) -> "Batch":
+        return batches[0] if len(batches) == 1 else cls.lazily_concat(batches).compact()
+
+    @classmethod
+    def lazily_concat(cls, batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        pieces = zip(*(batch.columns() for batch in batches), strict=True)
+        pieces = zip(*(batch._columns for batch in batches), strict=True)
         weighted = any(batch.weights is not None for batch in batches)
         return cls(
-            [pa.concat_arrays(each) for each in pieces],
+            [Deferred(partial(_concat, each)) for each in pieces],
             sum(batch.size for batch in batches),
             np.concatenate([batch.counts() for batch in batches]) if weighted else None,
         )

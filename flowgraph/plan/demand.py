@@ -1,11 +1,11 @@
 """Which columns of each source a graph reads, and for which rows."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from flowgraph.core.comparison import Comparison
 from flowgraph.core.connector import Demand
 from flowgraph.core.expr import Column
-from flowgraph.plan.graph import Graph
 from flowgraph.plan.joining import Join
 from flowgraph.plan.keyed import Aggregate
 from flowgraph.plan.lowering.block import reads
@@ -16,11 +16,11 @@ from flowgraph.plan.rules.expressions import exprs_of
 from flowgraph.plan.rules.joins import columns_read
 
 
-def demands(graph: Graph) -> dict[Origin, list[Demand]]:
+def demands(nodes: Sequence[Node], ends: set[Node]) -> dict[Origin, list[Demand]]:
+    """`nodes` come after their inputs."""
     needed: dict[Node, set[int]] = defaultdict(set)
     found: dict[Origin, list[Demand]] = defaultdict(list)
-    ends = set(graph.ends.values())
-    for node in reversed(graph.nodes):
+    for node in reversed(nodes):
         if node in ends:
             needed[node] = set(range(len(node.schema)))
         if isinstance(node, Scan):

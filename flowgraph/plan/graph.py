@@ -1,14 +1,16 @@
 """All of a flow's queries as one graph, in which nothing is computed twice."""
 
 from collections import defaultdict
-from collections.abc import Iterable, KeysView, Sequence
+from collections.abc import Iterable, KeysView, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
+from flowgraph.core.connector import Demand
 from flowgraph.core.errors import PlanError
 from flowgraph.core.order import SortKey
+from flowgraph.plan.demand import demands
 from flowgraph.plan.followed import tell_followed
 from flowgraph.plan.indexing import arranged
 from flowgraph.plan.memo import Memo
@@ -66,7 +68,7 @@ class Graph:
         by_cost: Pass | None = None,
     ) -> None:
         """`by_cost` makes the choices that need statistics."""
-        self.queries = queries
+        self.queries, self._optimize = queries, optimize
         roots = [*scans, *(query.node for query in queries)]
         names: dict[Node, list[str]] = {root: [] for root in roots}
         for query in queries:
@@ -102,6 +104,10 @@ class Graph:
     @cached_property
     def origins(self) -> KeysView[Origin]:
         return dict.fromkeys(each.origin for each in self.nodes if isinstance(each, Scan)).keys()
+
+    @cached_property
+    def demands(self) -> Mapping[Origin, Sequence[Demand]]:
+        return demands(self.nodes, set(self.ends.values())) if self._optimize else {}
 
     @cached_property
     def ordered(self) -> frozenset[Origin]:

@@ -266,3 +266,8 @@ class Over(Node):
 
     def edge(self, port: int) -> str:
         return f"key {listed(self.schema.names[each] for each in self.partition) or 'none'}"
+
+
+def heeds_time(node: Node) -> bool:
+    """Whether a step with no rows can make a difference to it."""
+    return not (node.stateless or (isinstance(node, Aggregate | Top) and node.window is None))

@@ -94,6 +94,10 @@ class Shared(Passing):
 
     kind = "shared"
 
+    @property
+    def stands_for(self) -> Node:
+        return self.inputs[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Filter(Passing):

@@ -40,6 +40,8 @@ class Feed:
         self.outlet, self.route = Outlet(), Route([])
         self.watermark, self.rows = BEGINNING, 0
         """`rows` counts those that have gone into the graph."""
+        self.branches = 0
+        """How many filters that differ in a constant its rows reach."""
         self.stays_open = False
         """Whether its open windows are left to a later run, when it gives no more in this one."""
         self.is_flowing = self.is_over = False

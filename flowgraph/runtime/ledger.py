@@ -95,6 +95,7 @@ class Ledger:
     def agree(self, graph: Graph, sinks: Sequence[Sink]) -> None:
         """Set the terms for a graph. `sinks` are those that its rows can reach."""
         terms = self.terms
+        terms.demands = graph.demands.get(self._feed.origin)
         if not terms.checkpointed and self._feed.origin in graph.origins:
             retention = self._retention = Retention(graph, self._feed.origin)
             terms.stateful = retention.for_good or bool(retention.holders)

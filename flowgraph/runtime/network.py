@@ -3,17 +3,20 @@
 A change to the flow makes a new network, which takes over the operators of the one before.
 """
 
+from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from flowgraph.core.operator import Failure, Operator
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
+from flowgraph.plan.keyed import heeds_time
 from flowgraph.plan.node import Node
 from flowgraph.plan.python import MapAsync
-from flowgraph.plan.rowwise import Scan
+from flowgraph.plan.rowwise import Branch, Project, Scan, Split
 from flowgraph.runtime import wiring
+from flowgraph.runtime.branches import Lane, SplitDriver, Tap, lay_lanes
 from flowgraph.runtime.build import build
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.driver import Driver, Recital, Running
@@ -76,9 +79,12 @@ class Network:
             if view in self._new_views:
                 view.since = self._history.starts_at(graph.ends[query])
             view.identity = self._settings.identities[graph.ends[query]]
+        lay_lanes(self.stations, {each for n, each in self.drivers.items() if heeds_time(n)})
         for start in self._starts:
             start.route = wiring.route([start.outlet], self.stations)
+        branches = Counter(o for n in graph.nodes if isinstance(n, Branch) for o in n.origins)
         for origin in graph.origins & sources.pumps.keys():
+            sources.feeds[origin].branches = branches[origin]
             sources.pumps[origin].ledger.watch(self.drivers, sources.feeds)
 
     async def first_step(self) -> None:
@@ -113,6 +119,7 @@ class Network:
         graph, history, sources = self.job.graph, self._history, self._sources
         stand_ins = await in_thread(lambda: {node: self._stand_in(node) for node in running})
         outlets: dict[Node, Outlet] = {}
+        lanes: dict[Node, Lane] = {}
         for node in graph.nodes:
             if isinstance(node, Scan):
                 outlets[node] = sources.feeds[node.origin].outlet
@@ -130,9 +137,20 @@ class Network:
             drive: Callable[..., Driver] = Driver
             if isinstance(node, MapAsync):
                 drive = partial(AsyncDriver, concurrency=node.concurrency, own=self._own)
+            elif isinstance(node, Split):
+                drive = partial(SplitDriver, branches=len(node.branches))
+            elif isinstance(node, Branch):
+                drive = Tap
+                lanes[node] = cast(SplitDriver, self.drivers[node.inputs[0]]).lanes[node.number]
+            elif node.inputs[0] in lanes and isinstance(node, Project) and node.renames_only:
+                drive = partial(Tap, columns=[min(each.reads()) for each in node.exprs])
+                lanes[node] = lanes[node.inputs[0]]
             driver = self.drivers[node] = drive(name, inputs, running[node], self._budget, report)
             driver.stand_in, outlets[node] = stand_ins[node], driver.outlet
-            self._add(driver, node in self._fed)
+            if isinstance(driver, Tap):
+                lanes[node].add(driver, self.drivers[node.inputs[0]])
+            else:
+                self._add(driver, node in self._fed)
         return outlets
 
     def _stand_in(self, node: Node) -> Operator | None:

@@ -11,6 +11,7 @@ from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
+from flowgraph.runtime.branches import GATHERED_ROWS
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.feed import Feed
 from flowgraph.runtime.intake import Sieve
@@ -22,6 +23,7 @@ from flowgraph.runtime.sequencer import Sequencer
 CLOSING_SECONDS = 2
 _LONG = 0.003
 _FEW_ROWS = 128
+_ROWS_A_BRANCH = 256
 
 
 class Pump:
@@ -116,11 +118,25 @@ class Pump:
             await pacer.take_turn()
             await self._excused(self._room())
             self.admitting = True
-            sieve = await self._admit(chunk)
-            await self._excused(self.feed.step([sieve.batch], self.feed.intake.watermark))
-            self._note(chunk)
+            taken = await self._gather(chunk, chunks)
+            batches = [sieve.batch for _, sieve in taken]
+            await self._excused(self.feed.step(batches, self.feed.intake.watermark))
             self.admitting = False
-            self.ledger.enter(chunk, sieve)
+            for chunk, sieve in taken:
+                self._note(chunk)
+                self.ledger.enter(chunk, sieve)
+
+    async def _gather(
+        self, chunk: Chunk, chunks: AsyncGenerator[Chunk, None]
+    ) -> list[tuple[Chunk, Sieve]]:
+        """A step costs time for each branch, so with many a file's chunks make one together."""
+        taken, rows = [(chunk, await self._admit(chunk))], chunk.batch.size
+        is_at_hand = self._source.finite and chunk.progress is not None
+        wanted = min(GATHERED_ROWS, self.feed.branches * _ROWS_A_BRANCH) * is_at_hand
+        while rows + chunk.batch.size <= wanted > 0 and (more := await anext(chunks, None)):
+            taken.append((more, await self._admit(more)))
+            rows += max(1, more.batch.size)
+        return taken
 
     async def _excused(self, waiting: Awaitable[None]) -> None:
         """The time for which the flow holds the source up is no silence."""

@@ -23,6 +23,13 @@ class Step:
     """How many tasks of any kind have."""
     commits: list[Callable[[], None]] = field(default_factory=list)
 
+    def extend(self, route: "Route") -> None:
+        """Have it reach these tasks too."""
+        self.views += route.views
+        self.tasks += len(route.stops)
+        for follower, ports in route.stops:
+            follower.agenda.append((self, ports))
+
 
 class Follower(Protocol):
     is_view: bool
@@ -87,12 +94,11 @@ class Sequencer:
 
     def issue(self, route: Route, rows: int) -> None:
         self.issued += 1
-        step = Step(self.issued, rows, route.views, len(route.stops))
+        step = Step(self.issued, rows, 0, 0)
         self._rows += rows
         self._unpublished.append(step)
         self._in_flight.append(step)
-        for follower, ports in route.stops:
-            follower.agenda.append((step, ports))
+        step.extend(route)
         if not route.views:
             self._advance()
 

@@ -17,6 +17,8 @@ class Station:
     """
 
     is_view = False
+    reaches: Sequence[Outlet] = ()
+    """Outlets besides its own, on which it ends every step."""
 
     def __init__(self, name: str, inputs: Sequence[Outlet]) -> None:
         self.name, self.inputs, self.outlet = name, inputs, Outlet()
@@ -48,7 +50,7 @@ class Station:
     async def _take_step(self) -> None:
         while not self.agenda:
             await self._arrived.wait()
-        step, ports = self.agenda.popleft()
+        self.step, ports = self.agenda.popleft()
         unended = list(ports)
         while unended:
             for port in unended:
@@ -64,7 +66,7 @@ class Station:
                 unended.remove(port)
             else:
                 await self.on_batch(port, message)
-        await self.on_step(step)
+        await self.on_step(self.step)
 
     async def on_batch(self, port: int, batch: Batch) -> None:
         raise NotImplementedError

@@ -21,7 +21,7 @@ def route(starts: Sequence[Outlet], stations: Sequence[Station]) -> Route:
     reached, stops = set(starts), []
     for station in stations:
         if ports := [port for port, each in enumerate(station.inputs) if each in reached]:
-            reached.add(station.outlet)
+            reached.update([station.outlet], station.reaches)
             stops.append((station, ports))
     return Route(stops)
 

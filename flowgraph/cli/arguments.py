@@ -59,6 +59,19 @@ def parser() -> argparse.ArgumentParser:
     explain = commands.add_parser("explain", help="show the graph that a script becomes")
     _add_script(explain)
     explain.add_argument("--format", choices=("text", "mermaid", "json"), default="text")
+    explain.add_argument(
+        "--analyze", action="store_true", help="run it with no sinks, and show rows, time and state"
+    )
+
+    repro = commands.add_parser("repro", help="write one file that gives the same plan elsewhere")
+    _add_script(repro)
+    repro.add_argument("--out", metavar="FILE", type=Path, default=Path("repro.json"))
+    repro.add_argument(
+        "--rows", metavar="N", type=_positive, help="include each source's first N rows"
+    )
+    repro.add_argument(
+        "--checkpoint", metavar="DIR", help="include the join orders and counts that it holds"
+    )
 
     connectors = commands.add_parser("connectors", help="list the sources and sinks, with options")
     connectors.add_argument("scheme", nargs="?", help="only this one, such as kafka")

@@ -11,9 +11,8 @@ from flowgraph.cli import progress
 from flowgraph.cli.ending import Status
 from flowgraph.cli.live import watch
 from flowgraph.cli.outputs import ERRORS, REJECTED, STANDARD_STREAM, attach_sinks
-from flowgraph.cli.script import define
+from flowgraph.cli.script import define, require_sources
 from flowgraph.cli.tables import Screen, view_table
-from flowgraph.core.errors import PlanError
 
 _LINES_AROUND_ROWS = 4
 
@@ -21,9 +20,7 @@ _LINES_AROUND_ROWS = 4
 def main(args: Namespace) -> Status:
     durable = {"checkpoint": args.checkpoint, "checkpoint_interval": args.checkpoint_interval}
     flow = define(Flow(memory=args.memory, **durable), args)
-    if unfed := list(flow.inputs):
-        flags = " ".join(f"--source {name}=FILE" for name in unfed)
-        raise PlanError(f"{args.script}: nothing feeds {', '.join(unfed)}. Add {flags}")
+    require_sources(flow, args)
     places = attach_sinks(flow, args)
     out, log = Screen(), Screen(stderr=True)
     views = [] if places else list(flow.views.values())

@@ -2,17 +2,19 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from flowgraph.api import Flow
 from flowgraph.core.errors import PlanError
 
+Value = int | float | bool | str | None
+
 
 def define(flow: Flow, args: Namespace) -> Flow:
     """Give the flow its sources and queries."""
-    script = _read(args.script)
-    params = {name: _value(text) for name, text in args.param}
+    script, params = read(args.script), params_of(args)
     for name, url in args.source:
         flow.source(name, url)
     try:
@@ -24,7 +26,17 @@ def define(flow: Flow, args: Namespace) -> Flow:
     return flow
 
 
-def _read(path: str) -> str:
+def require_sources(flow: Flow, args: Namespace) -> None:
+    if unfed := list(flow.inputs):
+        flags = " ".join(f"--source {name}=FILE" for name in unfed)
+        raise PlanError(f"{args.script}: nothing feeds {', '.join(unfed)}. Add {flags}")
+
+
+def params_of(args: Namespace) -> dict[str, Value]:
+    return {name: _value(text) for name, text in args.param}
+
+
+def read(path: str) -> str:
     try:
         return Path(path).read_text("utf-8-sig")
     except OSError as error:
@@ -33,9 +45,9 @@ def _read(path: str) -> str:
         raise PlanError(f"the script {path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def _value(text: str) -> object:
+def _value(text: str) -> Value:
     """What JSON makes of a number, true, false, null or "quoted text". All else is text."""
     try:
-        return msgspec.json.decode(text, type=int | float | bool | str | None)
+        return cast(Value, msgspec.json.decode(text, type=Value))
     except msgspec.DecodeError:
         return text

@@ -100,7 +100,9 @@ def _findings(entry: Described) -> list[str]:
         estimate = "?" if entry["estimated_rows"] is None else f"{entry['estimated_rows']:,}"
         line = f"rows {entry['rows']:,} (estimated {estimate})"
         line += f", {entry['seconds'] * 1e3:,.1f} ms" * bool(entry["inputs"])
-        state = f", state {entry['state_rows']:,} rows in {entry['state_bytes'] / 1e6:,.2f} MB"
+        state = (
+            f", state up to {entry['state_rows']:,} rows in {entry['state_bytes'] / 1e6:,.2f} MB"
+        )
         lines.append(line + state * bool(entry["state_bytes"]))
     if "rules" in entry:
         lines.append(f"rules fired: {listed(entry['rules']) or 'none'}")

@@ -27,6 +27,9 @@ class Meter:
     rows_in: int = 0
     rows_out: int = 0
     seconds: float = 0
+    most_rows: int = 0
+    most_bytes: int = 0
+    """Of its state, whenever that was weighed."""
 
 
 @dataclass(slots=True, eq=False)
@@ -161,6 +164,8 @@ class Driver(Station):
         self._unweighed = 0
         self._state_bytes = sum(part.nbytes for part in self.operator.state)
         self._budget.update(self.name, self, self._state_bytes)
+        self._meter.most_bytes = max(self._meter.most_bytes, self._state_bytes)
+        self._meter.most_rows = max(self._meter.most_rows, sum(map(len, self.operator.state)))
 
 
 def _lazily(method: Callable[..., Output], *arguments: object) -> Iterator[Batch | Failure]:

@@ -67,7 +67,7 @@ class History:
     def drawn_on(self, query: Query) -> list[Node]:
         """The inputs of those of the query's nodes that have their state to build up."""
         new = (node for node in walk([self._graph.ends[query]]) if not self._is_ready(node))
-        return [each for node in new for each in node.inputs]
+        return [each for node in new for each in _remembered(node)]
 
     def loses_nothing(self, query: Query) -> bool:
         """Whether the state that the query lacks can be built from its inputs' whole past."""
@@ -92,7 +92,7 @@ class History:
                 telling.update([self.twins[node]] * (node in telling))
             elif not self._is_ready(node) or (node in telling and derives):
                 fed.add(node)
-                telling.update(node.inputs)
+                telling.update(node.inputs if node in telling else _remembered(node))
         return telling, fed
 
     def _is_ready(self, node: Node) -> bool:
@@ -114,7 +114,7 @@ class History:
             derivable = derivable and running.since == inherited and _repeats_itself(node)
             if running.operator.recalls:
                 self.recalled[node] = running.operator.contents
-        elif not node.stateless:
+        elif not node.stateless and (derivable or not self.known.issuperset(_remembered(node))):
             self.since[node] = inherited if derivable else self._now
             self.known.add(node)
             return
@@ -124,6 +124,13 @@ class History:
             self.known.add(node)
         elif not self._unsafe.isdisjoint(node.inputs) if node.stateless else _retracts(node):
             self._unsafe.add(node)
+
+
+def _remembered(node: Node) -> tuple[Node, ...]:
+    """The inputs that its state is made from. Rows that look a finite table up leave no trace."""
+    if type(node) is Join and (side := node.match.table) is not None and node.inputs[side].finite:
+        return (node.inputs[side],)
+    return node.inputs
 
 
 def _retracts(node: Node) -> bool:

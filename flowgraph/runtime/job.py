@@ -29,6 +29,8 @@ class Settings:
     identities: Identities = field(default_factory=Identities)
     notes: dict[str, Saved] = field(default_factory=dict)
     """What planning has learnt and chosen. It is kept with the checkpoint."""
+    figures: dict[str, float] = field(default_factory=dict)
+    """What planning has estimated."""
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Arranged(Passing):
         return ""
 
     def joins(self) -> list[tuple[Sequence[Node], int, int]]:
-        """From the first to the last: the nodes from each join up to the next, and its two sides."""
+        """From first to last: the nodes from each join up to the next, and its two sides."""
         waiting: list[tuple[Node, Order]] = [(self, self.order)]
         found: list[tuple[Sequence[Node], int, int]] = []
         for node, order in waiting:

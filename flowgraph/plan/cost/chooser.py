@@ -21,7 +21,8 @@ from flowgraph.plan.rowwise import Project, projected
 from flowgraph.plan.rules.expressions import exprs_of, reading
 from flowgraph.plan.rules.rewriting import checked, is_leaf, with_inputs
 
-FAR_OFF = 3
+ORDERS = "join orders"
+FAR_OFF = 2
 """A running order is replaced if what is left of it costs this many times a whole new one."""
 _MAY_BE_RESIDENT = {"inner": (1, 0), "right": (0,), "full": ()}
 
@@ -29,7 +30,7 @@ _MAY_BE_RESIDENT = {"inner": (1, 0), "right": (0,), "full": ()}
 class Chooser:
     def __init__(self, notes: dict[str, Any], statistics: Statistics) -> None:
         self._notes, self.statistics = notes, statistics
-        self.orders: dict[str, Any] = notes.setdefault("join orders", {})
+        self.orders: dict[str, Any] = notes.setdefault(ORDERS, {})
 
     def order_joins(self, root: Node) -> Node:
         steps: list[tuple[Node, Sequence[Node], Callable[[Sequence[Node]], Node]]] = []
@@ -50,27 +51,26 @@ class Chooser:
             done[node] = checked(self.order_joins, node, made)
         return done.get(root, root)
 
-    def model(self, region: Region) -> Model:
-        loadable = sum(1 << at for at, each in enumerate(region.inputs) if self._may_load(each))
-        for _, right, resident in joins(region.written):
-            loadable |= right * resident
-        return Model(region, Measured(region, self._notes).corrected(self.statistics), loadable)
+    def model(self, region: Region, loadable: int | None = None) -> Model:
+        if loadable is None:
+            loadable = sum(1 << at for at, each in enumerate(region.inputs) if self._may_load(each))
+            for _, right, resident in joins(region.written):
+                loadable |= right * resident
+        rows = Measured(region, self._notes).corrected(self.statistics)
+        return Model(region, rows, list(map(self.statistics.length, region.inputs)), loadable)
 
-    def better(self, region: Region, running: Order) -> Order | None:
-        """An order that is worth changing to, by what has been measured."""
-        model, measured = self.model(region), Measured(region, self._notes)
-        read = min(
-            measured.so_far(each)[0] / max(1, measured.size(each, self.statistics))
-            for each in range(len(region.inputs))
-        )
-        best = cheapest(model)
-        return best.order if model.seconds(running) * (1 - read) > FAR_OFF * best.seconds else None
+    def better(self, region: Region, running: Order, ended: int) -> Order | None:
+        """An order that is worth changing to. Only inputs that have ended can become resident."""
+        model, measured = self.model(region, ended), Measured(region, self._notes)
+        best = cheapest(model, running)
+        left = model.seconds(running) * measured.share_to_come(self.statistics)
+        return best.order if left > FAR_OFF * best.seconds else None
 
     def _reordered(
         self, written: Node, region: Region, outputs: Sequence[Expr], inputs: Sequence[Node]
     ) -> Node:
         if region.key not in self.orders:
-            self.orders[region.key] = cheapest(self.model(region)).order
+            self.orders[region.key] = cheapest(self.model(region), region.written).order
         return arrange(written, region, outputs, inputs, self.orders[region.key])
 
     def _with_resident(self, written: Node, inputs: Sequence[Node]) -> Node:

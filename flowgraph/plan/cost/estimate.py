@@ -28,6 +28,8 @@ class Estimate:
     """The columns of the sample that hold no real values."""
     guessed: bool = False
     """Whether it rests on a source of unknown size."""
+    unread: float = 0
+    """The share of its source that lies beyond the part that was sampled."""
 
     @staticmethod
     def blind(schema: pa.Schema, rows: float, guessed: bool) -> "Estimate":
@@ -44,13 +46,16 @@ class Estimate:
     def passing(self, condition: Expr) -> tuple[float, Indices]:
         """The share of rows for which it holds, and the places in the sample that stand for those.
 
-        Where none is seen to pass, half a row is taken to, and to be like any other.
+        Where none is seen to pass, half a row is taken to, and to be like any other. But a
+        source may be sorted, and have all such rows in the part that is unread.
         """
         size = self.sample.size
         if (verdicts := self.values(condition)) is None:
             return KEPT_BY_A_CONDITION, np.arange(size)
         places = arrays.truth(verdicts).nonzero()[0]
-        return (len(places) / size, places) if len(places) else (0.5 / size, np.arange(size))
+        if len(places):
+            return len(places) / size, places
+        return 0.5 / size + self.unread * KEPT_BY_A_CONDITION, np.arange(size)
 
     def where(self, condition: Expr) -> "Estimate":
         share, places = self.passing(condition)

@@ -25,7 +25,9 @@ class Measured:
         )
 
     def note_input(self, number: int, rows: float, ended: bool) -> None:
-        self._sizes[self._region.input_keys[number]] = [rows, ended]
+        # A look-up that took over from another has counted only the rows since.
+        if rows >= self._so_far(number)[0] or not self._region.inputs[number].grows:
+            self._sizes[self._region.input_keys[number]] = [rows, ended]
 
     def note_join(self, left: int, right: int, counts: Sequence[float]) -> None:
         """`counts` are the rows of the two sides and of the result. Note lower joins first."""
@@ -34,23 +36,30 @@ class Measured:
             share = max(counts[2], 0.5) / counts[0] / counts[1]
             self._shares[str(left | right)] = share * below[0] * below[1]
 
-    def so_far(self, number: int) -> tuple[float, bool]:
+    def _so_far(self, number: int) -> tuple[float, bool]:
         """An input's rows, and whether they are all."""
         rows, ended = self._sizes.get(self._region.input_keys[number], (0, False))
         return rows, bool(ended)
 
-    def size(self, number: int, statistics: Statistics) -> float:
+    def _size(self, number: int, statistics: Statistics) -> float:
         """A live input is taken to go on for as long again."""
-        node, (rows, ended) = self._region.inputs[number], self.so_far(number)
+        node, (rows, ended) = self._region.inputs[number], self._so_far(number)
         if ended or (rows and statistics.is_guessed(node)):
             return rows if ended else 2 * rows
         return max(rows, statistics.rows(node))
 
+    def share_to_come(self, statistics: Statistics) -> float:
+        """Of the input that is least far along."""
+        if any(map(statistics.is_guessed, self._region.inputs)):
+            return 1
+        numbers = range(len(self._region.inputs))
+        return 1 - min(self._so_far(n)[0] / max(1, self._size(n, statistics)) for n in numbers)
+
     def corrected(self, statistics: Statistics) -> Callable[[int, frozenset[int]], float]:
-        """The estimates, put right. A join that has not run is wrong by what its conditions were."""
+        """The estimates, put right. One that was not measured errs as its conditions did."""
         region, numbers = self._region, range(len(self._region.inputs))
         expected = [max(1e-3, statistics.joined(region, 1 << each)) for each in numbers]
-        sizes = [self.size(each, statistics) for each in numbers]
+        sizes = [self._size(each, statistics) for each in numbers]
 
         def share(inputs: int, untested: frozenset[int] = frozenset()) -> float:
             rows = max(1e-3, statistics.joined(region, inputs, untested))

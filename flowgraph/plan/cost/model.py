@@ -1,9 +1,11 @@
 """In which ways two parts of a region may be joined, and how long each would take."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from math import log2
+from itertools import permutations
+from math import inf, log2
 
+from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.expr import Call
 from flowgraph.plan.cost.region import Order, Region, joins, members
 from flowgraph.plan.origin import Origin
@@ -12,17 +14,21 @@ Rows = Callable[[int, frozenset[int]], float]
 """How many rows some inputs give, without some of the conditions."""
 
 # Nanoseconds a row, fitted to the join operator. Only their proportions matter.
-_STORE, _STORE_A_COLUMN = 60, 15
-_PROBE = 8
-_PAIR, _PAIR_A_COLUMN = 10, 4
+_STORE, _STORE_A_COLUMN = 110, 10
+_PROBE = 15
+_PAIR, _PAIR_A_COLUMN, _PAIR_A_DOUBLING = 12, 2, 20
 _CACHED_ROWS = 2**14
 
 
 class Model:
-    def __init__(self, region: Region, rows: Rows, loadable: int) -> None:
-        """`loadable` are the inputs that may be read to their end before the others."""
+    def __init__(self, region: Region, rows: Rows, lengths: Sequence[float], loadable: int) -> None:
+        """`lengths` are the rows of each input's longest source, or infinity if that is unknown.
+
+        `loadable` are the inputs that may be read to their end before the others.
+        """
         self.region, self._rows, self._loadable = region, cache(rows), loadable
         self._width = cache(lambda inputs: len(region.kept(inputs)))
+        self._length = cache(lambda inputs: max(lengths[each] for each in members(inputs)))
         self._linked, self._origins = cache(region.linked), cache(self._origins_of)
         self._growing = sum(1 << at for at, each in enumerate(region.inputs) if each.grows)
 
@@ -51,16 +57,19 @@ class Model:
     def join(self, left: int, right: int, resident: bool) -> float:
         tests = (each for each in self.region.tests(left, right) if not self._is_key(each))
         pairs = self._rows(left | right, frozenset(tests))
-        sides = [(left, right)] if resident else [(left, right), (right, left)]
-        total = 0.0
-        for passing, stored in sides:
-            rows, width = self.rows(stored), self._width(stored)
-            misses = 1 + log2(1 + rows / _CACHED_ROWS) / 2
-            total += (
-                rows * (_STORE + _STORE_A_COLUMN * width) + self.rows(passing) * _PROBE * misses
-            )
-            total += pairs / len(sides) * (_PAIR + _PAIR_A_COLUMN * width) * misses
-        return total / 1e9
+        stored = {right: self.rows(right)}
+        if not resident:
+            stored = {a: self.rows(a) * self._before(a, b) for a, b in permutations((left, right))}
+        probes = self.rows(left) + self.rows(right) * (not resident)
+        a_pair = _PAIR + _PAIR_A_COLUMN * max(map(self._width, stored))
+        a_pair += _PAIR_A_DOUBLING * log2(1 + max(stored.values()) / _CACHED_ROWS)
+        storing = sum(n * (_STORE + _STORE_A_COLUMN * self._width(e)) for e, n in stored.items())
+        return (storing + probes * _PROBE + pairs * a_pair) / 1e9
+
+    def _before(self, side: int, other: int) -> float:
+        """The share of a side that comes before the other has ended, and so has to be stored."""
+        length = self._length(side)
+        return 1 if length == inf else min(1, (self._length(other) + 2 * BATCH_ROWS) / (1 + length))
 
     def _is_key(self, number: int) -> bool:
         condition = self.region.conditions[number]

@@ -44,7 +44,7 @@ def joins(order: Order) -> Iterator[tuple[int, int, bool]]:
 
 @dataclass(frozen=True, eq=False)
 class Region(Node):
-    """Its columns are those of all its inputs. It is never run, but gives every order one identity."""
+    """It has the columns of all its inputs. It is never run, but gives all orders one identity."""
 
     equal: tuple[tuple[Expr, ...], ...]
     """Sets of expressions that are all equal, each of another input."""
@@ -53,6 +53,8 @@ class Region(Node):
     timed: int | None
     """The input whose watermark the result has, and which therefore is never resident."""
     must_grow: bool
+    ending: tuple[bool, ...]
+    """Which inputs are finite, since an order may rely on that."""
     written: Order = field(compare=False)
     kind = "joins"
 
@@ -234,7 +236,8 @@ def take_apart(root: Node) -> tuple[Region, tuple[Expr, ...]]:
         passing = passing[0]
     inputs, shown = tuple(narrowed[each][0] for each in ranked), moved(outputs)
     timed = passing if root.times or root.in_order_per else None
-    bare = Region(inputs, (), (), tuple(sorted(reads(shown))), timed, root.grows, order)
+    ending = tuple(each.finite for each in inputs)
+    bare = Region(inputs, (), (), tuple(sorted(reads(shown))), timed, root.grows, ending, order)
     return _with_conditions(bare, moved(found.conditions)), tuple(shown)
 
 

@@ -55,31 +55,28 @@ def _gathered(parts: Sequence[Batch], column: int) -> pa.Array:
     return pa.concat_arrays([each.column(column) for each in parts])
 
 
-def glimpse(origin: Origin) -> Glimpse:
+def glimpse(origin: Origin, least: int = SAMPLE_ROWS) -> Glimpse:
     """Blocks. It takes no row from the flow's own reader, and leaves any error for that to find."""
     if (rows := origin.constant) is not None:
         return Glimpse([rows] if rows.size else [], rows.size)
     with suppress(FlowgraphError, OSError), ThreadPoolExecutor(1) as thread:
         if origin.source and origin.finite and (source := origin.source.again()):
-            return thread.submit(asyncio.run, _read(source, origin)).result()
+            return thread.submit(asyncio.run, _read(source, origin, least)).result()
     return Glimpse()
 
 
-async def _read(source: Source, origin: Origin) -> Glimpse:
-    names = origin.columns.names
-    terms = Terms(acknowledges=False, primary_key=tuple(names[e] for e in origin.primary_key))
-    event_time = None if origin.time is None else names[origin.time]
+async def _read(source: Source, origin: Origin, least: int) -> Glimpse:
     batches: list[Batch] = []
     rows, share, enough = 0, None, time.perf_counter() + _SECONDS
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
-                await source.open(terms)
-                async with aclosing(source.read(event_time)) as chunks:
+                await source.open(Terms(primary_key=origin.key_names))
+                async with aclosing(source.read(origin.time_name)) as chunks:
                     async for chunk in chunks:
                         batches += [chunk.batch] * bool(chunk.batch.size)
                         rows, share = rows + chunk.batch.size, chunk.progress
-                        if rows >= SAMPLE_ROWS and time.perf_counter() > enough:
+                        if rows >= least and time.perf_counter() > enough:
                             break
                     else:
                         share = 1

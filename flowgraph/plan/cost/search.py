@@ -15,12 +15,11 @@ class Priced(NamedTuple):
     order: Order
 
 
-def cheapest(model: Model) -> Priced:
-    """The order that was written stands unless another is clearly better."""
-    region = model.region
-    search = _of_all if len(region.inputs) <= MOST_FOR_ALL_ORDERS else _greedily
-    written, best = Priced(model.seconds(region.written), region.written), search(model)
-    return best if best and best.seconds < 0.95 * written.seconds else written
+def cheapest(model: Model, given: Order) -> Priced:
+    """The given order stands unless another is clearly better."""
+    search = _of_all if len(model.region.inputs) <= MOST_FOR_ALL_ORDERS else _greedily
+    seconds, best = model.seconds(given), search(model)
+    return best if best and best.seconds < 0.95 * seconds else Priced(seconds, given)
 
 
 def _of_all(model: Model) -> Priced | None:

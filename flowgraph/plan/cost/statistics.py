@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, reduce
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ class Statistics:
     """It holds samples, so keep it only while planning."""
 
     def __init__(self, figures: dict[str, Any] | None = None, sampling: bool = True) -> None:
-        self.figures = {} if figures is None else figures
+        """Without `sampling` it never blocks, and guesses what is not among the figures."""
+        self.figures = {} if figures is None else figures if sampling else dict(figures)
         """Every answer given, by identity. They are counts, and hold no value of any row."""
         self._deadline = time.monotonic() + _SECONDS * sampling
         self._identities = Identities()
@@ -43,6 +45,12 @@ class Statistics:
 
     def is_guessed(self, node: Node) -> bool:
         return bool(self._figure(f"{self._identities[node]}?", lambda: self._of(node).guessed))
+
+    def length(self, node: Node) -> float:
+        """The rows of its longest source, or infinity if that is unknown."""
+        if self.is_guessed(node):
+            return inf
+        return max(self.rows(Scan((), origin)) for origin in node.origins)
 
     def joined(self, region: Region, inputs: int, untested: frozenset[int] = frozenset()) -> float:
         key = " ".join(map(str, (region.key, inputs, *sorted(untested))))
@@ -110,7 +118,8 @@ class Statistics:
             return Estimate.blind(scan.schema, rows, guessed)
         types = zip(scan.schema.types, scan.origin.columns.types, strict=True)
         unconverted = frozenset(at for at, (ours, theirs) in enumerate(types) if ours != theirs)
-        return Estimate(rows, rows, sample, unconverted, guessed)
+        unread = max(0, 1 - sum(each.size for each in seen.batches) / rows)
+        return Estimate(rows, rows, sample, unconverted, guessed, unread)
 
     def _of_join(self, join: Join, left: Estimate, right: Estimate) -> Estimate:
         kind = join.match.kind

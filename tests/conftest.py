@@ -14,3 +14,21 @@ def real_data():
     if not folder:
         pytest.skip("set FLOWGRAPH_DATA to the folder of real data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """Two nodes on loopback, which this process has joined."""
+    from benchmarks.isolation import is_isolated
+    from flowgraph.cluster.connection import connect
+    from flowgraph.cluster.local import LocalCluster
+
+    if not is_isolated():
+        pytest.skip("Ray runs only without a network: use python -m benchmarks.isolation pytest")
+    cluster = LocalCluster(nodes=2)
+    connect(cluster.address)
+    yield cluster
+    import ray
+
+    ray.shutdown()
+    cluster.close()

@@ -46,6 +46,10 @@ class CheckpointError(FlowgraphError):
     """A checkpoint cannot be written, or the flow cannot carry on from it with the right answer."""
 
 
+class ClusterError(FlowgraphError):
+    """A Ray cluster cannot be reached, or cannot keep its workers running."""
+
+
 class FlowStateError(FlowgraphError, RuntimeError):
     """A call does not suit the flow as it stands, such as `send` on a flow that has ended."""
 

@@ -1,0 +1,1 @@
+"""Running a flow's operators on Ray. Nothing imports this unless it is asked for."""

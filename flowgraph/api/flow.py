@@ -1,18 +1,22 @@
 """A flow: its sources, inputs, queries and sinks, and the one graph that serves them all."""
 
+import asyncio
 import os
 from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import pyarrow as pa
 
 from flowgraph.api import sql_functions
+from flowgraph.api.analysis import analysis
 from flowgraph.api.input import Input
 from flowgraph.api.query import answer
 from flowgraph.api.result import Result, Snapshot
 from flowgraph.api.running import Runnable
+from flowgraph.api.showing import Showing
 from flowgraph.api.table import Table
 from flowgraph.api.view import View
 from flowgraph.connectors import open_sink, parse_url
@@ -23,7 +27,10 @@ from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import SECOND, Duration, parse_duration
+from flowgraph.live import notebook_cells
 from flowgraph.plan.catalog import Catalog, Declaration
+from flowgraph.plan.cost.chooser import Chooser
+from flowgraph.plan.cost.statistics import Statistics
 from flowgraph.plan.explain import explain
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.plan.identity import Identities
@@ -50,7 +57,7 @@ on_new_flow: ContextVar[Callable[["Flow"], None] | None] = ContextVar("on_new_fl
 """Lets a test rig a flow before the app defines anything in it."""
 
 
-class Flow(Runnable):
+class Flow(Runnable, Showing):
     """Define it, with no event loop; run it, once; and change it as it runs.
 
     With `checkpoint`, a folder, it carries on where its last run stood. `memory` limits the
@@ -73,6 +80,7 @@ class Flow(Runnable):
         self._memory = None if memory is None else parse_size(memory, "memory")
         self._keep, self._wall = Keep(parse_size(keep, "keep")), clock or Wall()
         self._identities, self._notes = Identities(), dict[str, Saved]()
+        self._figures: dict[str, float] = {}
         self._catalog, self._run = Catalog(), Run()
         self._views: dict[str, View] = {}
         self._inputs: dict[str, Input[Any]] = {}
@@ -85,6 +93,7 @@ class Flow(Runnable):
         self._captured: Container[str] = ()
         """The views whose sinks a test has taken the place of."""
         self._before_start: Callable[[], None] = lambda: None
+        notebook_cells()  # From now on a notebook knows %%flowgraph.
         if rig := on_new_flow.get():
             rig(self)
 
@@ -197,6 +206,11 @@ class Flow(Runnable):
         place = redact(target) if isinstance(target, str) else name_of(target)
         place += f" (table {options['table']})" if "table" in options else ""
         delivery = Delivery(view._published, open_sink(target, options), place)
+        if delivery.sink.delivery == "exactly_once" and self._checkpoint is None:
+            raise PlanError(
+                f"{place}: delivery=exactly_once needs a checkpoint. Use Flow(checkpoint=DIR), or "
+                "--checkpoint DIR."
+            )
         if isinstance(target, str) and target != "-":
             outputs = {**self._outputs, delivery: target}
             if engine:
@@ -219,8 +233,14 @@ class Flow(Runnable):
         self._keep_deliveries(lambda each: each not in named)
         self._tell_engine()
 
-    def explain(self, format: str = "text") -> str:
-        """The shared graph, as "text", "mermaid" or "json"."""
+    def explain(self, format: str = "text", *, analyze: bool = False) -> str:
+        """The shared graph, as "text", "mermaid" or "json".
+
+        With `analyze`, of a flow that runs or has run: what each operator was expected to give,
+        what it gave and cost, and the rules that fired.
+        """
+        if analyze:
+            return analysis(self._run.engine, self.stats(), self._statistics(), format)
         return explain(self._graph(self._catalog), format)
 
     def snapshot(self, *views: View | str) -> Snapshot:
@@ -255,7 +275,10 @@ class Flow(Runnable):
         starts = self._foresee(engine, catalog) if engine else {}
         before, self._catalog = self._views, catalog
         self._tell_engine()
-        self._views = {each.name.casefold(): self._view_of(each, starts) for each in queries}
+        shown = [view._query for view in before.values()]
+        kept = before if queries[: len(shown)] == shown else {}  # Most edits only add views.
+        made = (self._view_of(each, starts) for each in queries[len(kept) :])
+        self._views = kept | {view.name.casefold(): view for view in made}
         self._inputs = {each.name.casefold(): self._input_of(each) for each in inputs}
         for table in (*self._views.values(), *self._inputs.values()):
             table._flow = self
@@ -335,10 +358,16 @@ class Flow(Runnable):
             inputs = [(at, f"a file of source {name}") for at, name in named if isinstance(at, str)]
             refuse_overwriting(list(outputs.values()), inputs)
 
-    def _graph(self, catalog: Catalog) -> Graph:
+    def _statistics(self) -> Statistics:
+        """Sampling blocks, so it is not done on the loop of a running flow."""
+        is_running = self._run.engine and not self._run.is_over
+        return Statistics(self._figures, not (is_running and asyncio._get_running_loop()))
+
+    def _graph(self, catalog: Catalog, to_run: bool = False) -> Graph:
         """An input is always in it, and a source only if a query reads its rows."""
+        chooser = Chooser(self._notes if to_run else deepcopy(self._notes), self._statistics())
         inputs = (each.scan for each in catalog.declarations if each.location is None)
-        return Graph(catalog.views, inputs, self._optimize)
+        return Graph(catalog.views, inputs, self._optimize, chooser.order_joins)
 
     @property
     def _definition(self) -> Definition:
@@ -352,7 +381,7 @@ class Flow(Runnable):
         self._refuse_overwriting(self._outputs, self._catalog)
         reports = self.rejected._published, self.errors._published
         durability = self._checkpoint, self._interval
-        learnt = self._identities, self._notes
+        learnt = self._identities, self._notes, self._figures
         return Settings(*reports, self._memory, self._wall, *durability, *learnt)
 
     async def _job(self) -> Job:
@@ -360,4 +389,4 @@ class Flow(Runnable):
         views = {query: self[query.name]._published for query in catalog.views}
         inputs = {each._origin: each._reader.to_batch for each in self._inputs.values()}
         declared = [each.scan.origin for each in catalog.declarations]
-        return Job(await in_thread(self._graph, catalog), views, deliveries, inputs, declared)
+        return Job(await in_thread(self._graph, catalog, True), views, deliveries, inputs, declared)

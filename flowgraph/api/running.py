@@ -2,10 +2,14 @@
 
 import asyncio
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 from flowgraph.core.errors import FlowStateError
+from flowgraph.live import notebook_cells
 from flowgraph.runtime.run import Definition, Run
+
+if TYPE_CHECKING:
+    from flowgraph.api.flow import Flow
 
 
 class Runnable:
@@ -16,7 +20,13 @@ class Runnable:
         raise NotImplementedError
 
     async def start(self) -> None:
-        """Run in the background, on the caller's loop, until `stop`."""
+        """Run in the background, on the caller's loop, until `stop`. In a notebook it replaces
+        the flow that the cell started before.
+        """
+        if (cells := notebook_cells()) and not self._run.is_over:
+            if self._run.engine:
+                return
+            await cells.make_way_for(cast("Flow", self))
         await self._run.start(self._definition, attended=False)
 
     async def sync(self) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import time
 from argparse import Namespace
+from functools import partial
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 
@@ -13,6 +15,7 @@ from flowgraph.cli.live import watch
 from flowgraph.cli.outputs import ERRORS, REJECTED, STANDARD_STREAM, attach_sinks
 from flowgraph.cli.script import define, require_sources
 from flowgraph.cli.tables import Screen, view_table
+from flowgraph.cli.ui import with_page
 
 _LINES_AROUND_ROWS = 4
 
@@ -50,7 +53,8 @@ def main(args: Namespace) -> Status:
 
     started = time.perf_counter()
     try:
-        finished = asyncio.run(watch(flow, flow.wait, log, picture, bool(args.checkpoint)))
+        work = partial(watch, flow, flow.wait, log, picture, bool(args.checkpoint))
+        finished = asyncio.run(with_page(flow, args, work, title=Path(args.script).name))
     except KeyboardInterrupt:
         conclude("Interrupted, with incomplete results,")
         raise

@@ -4,6 +4,7 @@ import asyncio
 import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from flowgraph.core.errors import PlanError, suggest
 from flowgraph.sql.statements import define
@@ -21,14 +22,14 @@ class _Started:
     execution: str
     names: set[str]
     """The variables that held it."""
-    views: dict[str, list[str]]
-    """Those that each %%flowgraph cell has made."""
 
 
 class Cells:
     def __init__(self, shell: Any) -> None:
         self._shell, self.is_busy = shell, True
         self._started: list[_Started] = []
+        self._views: WeakKeyDictionary[Flow, dict[str, list[str]]] = WeakKeyDictionary()
+        """Those that each %%flowgraph cell has made."""
         self._widgets: dict[str, list[tuple[Widget, asyncio.Task[None]]]] = {}
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", lambda _: setattr(self, "is_busy", False))
@@ -43,7 +44,7 @@ class Cells:
         """Cancel the flow that this cell started before, or whose variable this one has taken."""
         cell, execution = self._here()
         names = self._names_of(flow)
-        for old in [each for each in self._started if each.flow is not flow]:
+        for old in self._started.copy():
             is_run_again = old.cell == cell and old.execution != execution
             is_displaced = bool(old.names & names) and not self._names_of(old.flow)
             if is_run_again or is_displaced or old.flow._run.is_over:
@@ -51,8 +52,7 @@ class Cells:
                 self._started.remove(old)
             if is_run_again or is_displaced:
                 self._forget_outputs(old.flow)
-        if not any(each.flow is flow for each in self._started):
-            self._started.append(_Started(flow, cell, execution, names, {}))
+        self._started.append(_Started(flow, cell, execution, names))
 
     def until_run_again(self, widget: "Widget", pump: "asyncio.Task[None]") -> None:
         self._widgets.setdefault(self._here()[0], []).append((widget, pump))
@@ -91,8 +91,7 @@ class Cells:
 
         try:
             flow = self._flow_named(line.strip())
-            started = next((each for each in self._started if each.flow is flow), None)
-            made, cell = started.views if started else {}, self._here()[0]
+            made, cell = self._views.setdefault(flow, {}), self._here()[0]
 
             def replace(catalog: "Catalog") -> list[str]:
                 for name in (each for each in made.get(cell, ()) if each in catalog):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
@@ -45,11 +46,8 @@ def chart(
 
     def look() -> Look:
         nonlocal plot
-        if (now := current(view)) is not plot.view:
-            try:
-                plot = Plot.of(now, x, y, by, kind)
-            except PlanError as error:
-                return Look(now, partial(dict, kind="problem", text=str(error)))
+        if (now := current(view)) is not plot.view or now.schema is not plot.schema:
+            plot = Plot.of(now, x, y, by, kind)
         if plot.kind == "bar":
             return look_at(now, _BARS, partial(plot.bars, now.count))
         return look_at(now, _ROWS_OF_LINES, plot.lines)
@@ -63,14 +61,16 @@ def suits_a_chart(view: "View") -> bool:
         plot = Plot.of(view, None, None, None, None)
     except PlanError:
         return False
+    types = view.schema.types
     if plot.kind == "bar":
-        return len(view.schema) == 2 and not view.grows
-    return len(view.schema) <= 3 and view.schema.types[-1] == view.schema.types[plot.ys[0]]
+        return len(types) == 2 and not view.grows
+    return len(types) <= 3 and is_time(types[plot.x]) and is_quantity(types[-1])
 
 
 @dataclass(frozen=True)
 class Plot:
     view: "View"
+    schema: pa.Schema
     kind: str
     x: int
     ys: list[int]
@@ -88,7 +88,8 @@ class Plot:
         ys = [number_column(view, "y", each, (across, split)) for each in names or [None]]
         has_scale = is_time(types[across]) or is_quantity(types[across])
         is_ranking = any(key.column != across for key in order_of(view)[:1])
-        kind = kind or ("line" if has_scale and (by or not is_ranking) else "bar")
+        is_series = is_time(types[across]) or (has_scale and x is not None)
+        kind = kind or ("line" if by or len(ys) > 1 or (is_series and not is_ranking) else "bar")
         if kind not in _KINDS:
             raise PlanError(f"plot: kind={kind} is unknown. {suggest(str(kind), _KINDS)}")
         if kind == "line" and not has_scale:
@@ -98,16 +99,17 @@ class Plot:
             raise PlanError("plot: bars show one column. Give one y and no by, or a time for x.")
         if by and len(ys) > 1:
             raise PlanError("plot: by makes a line for each of its values. Give it one y.")
-        return Plot(view, kind, across, ys, split)
+        return Plot(view, view.schema, kind, across, ys, split)
 
     def bars(self, count: int, rows: Batch) -> State:
         view, [y] = self.view, self.ys
         if not view.grows:
             rows = first(rows, order_of(view) or [SortKey(y, descending=True)], _BARS)
+        note = f"{view.schema.names[y]} by {view.schema.names[self.x]}"
         return {
             "kind": "bars",
             "title": view.name,
-            "note": f"{view.schema.names[y]} · {extent(view, count, rows.size)}",
+            "note": note + f" · {extent(view, count, rows.size)}" * (count > rows.size),
             "labels": texts(rows.column(self.x)),
             "values": floats(rows.column(y)).tolist(),
         }
@@ -134,9 +136,8 @@ class Plot:
                 (label, ys[words == group], places[words == group])
                 for label, group in zip(labels, groups, strict=False)
             ]
-            note += f" by {names[by]}" + f" · first {_LINES} of {len(groups):,}" * (
-                len(groups) > _LINES
-            )
+            note += f" by {names[by]}"
+            note += f" · first {_LINES} of {len(groups):,}" if len(groups) > _LINES else ""
         series = []
         for name, heights, at in lines:
             line = np.full(len(points), np.nan)

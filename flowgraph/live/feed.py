@@ -7,11 +7,14 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic, thread_time
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakSet
 
 import msgspec
+
+from flowgraph.core.text import spell
 
 State = dict[str, Any]
 
@@ -47,7 +50,7 @@ class Feed:
         self._look = look
         self._version: object = object()
         self._work: asyncio.Future[_Made] | None = None
-        self._due = self._seconds = self._load = 0.0
+        self._begun = self._due = self._seconds = self._load = 0.0
         self._all.add(self)
 
     def poll(self) -> None:
@@ -57,7 +60,7 @@ class Feed:
             self._adopt(work.result())
         if self._work or monotonic() < self._due:
             return
-        started = thread_time()
+        started, self._begun = thread_time(), monotonic()
         if look := self._news():
             spent = thread_time() - started
             if look.is_slow:
@@ -72,16 +75,18 @@ class Feed:
 
     async def catch_up(self) -> None:
         """Make the last state, whether it is due or not."""
-        for _ in range(2):
-            self._due = 0
-            self.poll()
-            if self._work:
-                await asyncio.wait([self._work])
-        self.poll()
+        if work := self._work:
+            self._work = None
+            self._adopt(await work)
+        if look := self._news():
+            self._adopt(await asyncio.to_thread(_make, look, 0))
 
     def _news(self) -> Look | None:
-        look, before = self._look(), self._version
-        self._version = look.version
+        try:
+            look = self._look()
+        except Exception as error:
+            look = Look(str(error), partial(_problem, error))
+        before, self._version = self._version, look.version
         return None if look.version == before else look
 
     def _adopt(self, made: _Made) -> None:
@@ -93,18 +98,23 @@ class Feed:
         self._load, self._due = cost / period, now
         load = sum(each._load for each in self._all if each._due > now - 1)
         # Callers come once a frame, so half a frame early is as near as half a frame late.
-        self._due += period * max(1, load / _SHARE_OF_ALL) - FRAME_SECONDS / 2
+        self._due = self._begun + period * max(1, load / _SHARE_OF_ALL) - FRAME_SECONDS / 2
 
 
 def _make(look: Look, spent: float) -> _Made:
     started = thread_time()
     try:
         state = look.make()
-    except Exception as error:  # One thing that cannot be shown must not end the page.
-        _log.debug("A live picture could not be made.", exc_info=True)
-        state = {"kind": "problem", "text": f"This cannot be shown. {error}"}
+    except Exception as error:
+        state = _problem(error)
     json = msgspec.json.encode(state)
     return _Made(state, json, spent + thread_time() - started)
+
+
+def _problem(error: Exception) -> State:
+    """One thing that cannot be shown must not end the page."""
+    _log.debug("A live picture could not be made.", exc_info=error)
+    return {"kind": "problem", "text": f"This cannot be shown. {spell(str(error))}"}
 
 
 @dataclass(frozen=True, repr=False)

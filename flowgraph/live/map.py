@@ -106,7 +106,7 @@ def _look_at_crossings(scene: Scene) -> Look:
     if not (found := scene.crossings()):
         return Look(None, partial(_traffic, pa.array([], TEXT), np.empty((0, 2)), 0))
     (node, driver), members = found, scene.members()
-    tap = EventTap.on(driver.outlet)
+    tap = EventTap.on(driver)
     batches, count = list(tap.batches), tap.count
 
     def make() -> State:
@@ -124,7 +124,7 @@ def _look_at_crossings(scene: Scene) -> Look:
             state |= {"events": list(zip(*events, strict=True)), "eventCount": count}
         return state
 
-    return Look((driver, driver.sequencer.retired), make, True)
+    return Look((driver, driver.running.meter.rows_in, count, driver.running.watermark), make, True)
 
 
 def _look_at_trucks(view: "View", key: str | None) -> Look:

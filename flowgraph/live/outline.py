@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -53,7 +54,8 @@ def _thinned(shapes: Shapes) -> Shapes:
     return shapes
 
 
-def _members(shapes: Shapes) -> list[list[list[object]]]:
+def _members(shapes: Shapes) -> list[msgspec.Raw]:
+    """As JSON already, since so many lists would burden the garbage collector."""
     members: list[list[list[object]]] = [[] for _ in shapes]
     parts, owners = simple_parts(shapes)
     drawn = shapely.get_num_coordinates(parts) > 0
@@ -72,4 +74,4 @@ def _members(shapes: Shapes) -> list[list[list[object]]]:
         listed[part].append(steps[start : start + count].ravel().tolist())
     for owner, each in zip(owners, listed, strict=True):
         members[owner].append(each)
-    return members
+    return [msgspec.Raw(msgspec.json.encode(each)) for each in members]

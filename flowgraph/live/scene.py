@@ -13,7 +13,7 @@ from flowgraph.core.types import TEXT
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.rowwise import Scan
 from flowgraph.plan.spatial import Crossings
-from flowgraph.runtime.channel import Channel, Outlet, Signal
+from flowgraph.runtime.channel import Channel, Signal
 from flowgraph.runtime.driver import Driver
 from flowgraph.spatial.crossings import REGION
 from flowgraph.spatial.source import GeoSource
@@ -44,7 +44,7 @@ class Scene:
     @staticmethod
     def find(flow: "Flow", regions: Any = None) -> "Scene | None":
         """That of a GeoSet, a table or its name. By default, the first that the queries use."""
-        if hasattr(regions, "locate"):
+        if hasattr(regions, "locate"):  # A GeoSet, whose module is slow to load.
             return Scene(flow, regions)
         nodes = list(walk(query.node for query in flow._catalog.views))
         if regions is not None:
@@ -64,7 +64,8 @@ class Scene:
     def crossings(self) -> tuple[Crossings, Driver] | None:
         """It is sought anew each time, since queries come and go."""
         engine = self.flow and self.flow._run.engine
-        for node, driver in engine.drivers.items() if engine else ():
+        network = engine.conductor.network if engine else None
+        for node, driver in network.drivers.items() if network else ():
             if isinstance(node, Crossings) and self._is_crossed_by(node):
                 return node, driver
         return None
@@ -94,17 +95,18 @@ def _geoset_of(node: Node) -> list["GeoSet"]:
 class EventTap(Channel):
     """Reads the events of `crossings` beside the graph. It is never full: old ones give way."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
         super().__init__(Signal())
         self.batches: deque[Batch] = deque()
-        self.count = self._kept = 0
+        self.count, self._kept = count, 0
 
     @staticmethod
-    def on(outlet: Outlet) -> "EventTap":
+    def on(driver: Driver) -> "EventTap":
         """All maps share one."""
-        if not any(isinstance(each, EventTap) for each in outlet.channels):
-            outlet.channels.append(EventTap())
-        return next(each for each in outlet.channels if isinstance(each, EventTap))
+        channels = driver.outlet.channels
+        if not any(isinstance(each, EventTap) for each in channels):
+            channels.append(EventTap(driver.running.meter.rows_out))
+        return next(each for each in channels if isinstance(each, EventTap))
 
     def put(self, message: Batch | int, nbytes: int = 0) -> None:
         if isinstance(message, Batch):

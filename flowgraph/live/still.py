@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from html import escape
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -134,7 +135,7 @@ def _regions(outline: State, trucks: NDArray[np.float64]) -> Any:
     members = [
         [
             (part[0], np.reshape(line, (-1, 2)).cumsum(axis=0) / outline["stepsADegree"])
-            for part in member
+            for part in msgspec.json.decode(member)
             for line in part[1:]
         ]
         for member in outline["members"]

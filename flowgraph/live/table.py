@@ -13,6 +13,7 @@ from flowgraph.live.reading import (
     current,
     first,
     is_quantity,
+    is_time,
     look_at,
     order_of,
     spelled,
@@ -31,7 +32,7 @@ def table(view: "View") -> Panel:
 
 def extent(view: "View", count: int, shown: int) -> str:
     """What part of the view is shown."""
-    whole = counted(count, "row")
+    whole = counted(count, "row") + (f" since {view.since:%H:%M:%S} UTC" if view.since else "")
     return whole if shown >= count else f"{'newest' if view.grows else 'first'} {shown} of {whole}"
 
 
@@ -42,7 +43,12 @@ def _look(view: "View") -> Look:
         newest_first = np.arange(rows.size)[::-1].copy()
         rows = rows.take(newest_first) if view.grows else first(rows, order_of(view), _ROWS)
         columns = [
-            {"name": each.name, "isNumber": is_quantity(each.type), "cells": _cells(column)}
+            {
+                "name": each.name,
+                "isNumber": is_quantity(each.type),
+                "isTime": is_time(each.type),
+                "cells": _cells(column),
+            }
             for each, column in zip(view.schema, rows.columns(), strict=False)
         ]
         note = extent(view, count, rows.size)

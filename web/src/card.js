@@ -29,6 +29,7 @@ export function component(css, build) {
         [body.hidden, message.hidden] = [!!text, !text];
       },
       colour: (name) => getComputedStyle(frame).getPropertyValue(`--${name}`).trim(),
+      onProblem: (text) => card.say(text),
       onTheme() {},
       onResize(react) {
         const observer = new ResizeObserver(() => body.clientWidth && react());
@@ -39,7 +40,7 @@ export function component(css, build) {
     card.say();
     followTheme(frame, signal, () => card.onTheme());
     const update = build(card);
-    return (state) => (state.kind === "problem" ? card.say(state.text) : update(state));
+    return (state) => (state.kind === "problem" ? card.onProblem(state.text) : update(state));
   }
 
   function render({ model, el }) {

@@ -29,7 +29,10 @@ export default component(plotCss + css, (card) => {
 function bars(card) {
   const list = h(".bars");
   card.body.append(list);
+  let longest = 0; // It never shrinks, so that the bars keep still.
   return ({ labels, values }) => {
+    longest = Math.max(longest, ...labels.map((each) => each.length));
+    list.style.setProperty("--label", `${longest + 1}ch`);
     const largest = Math.max(...values.map(Math.abs)) || 1;
     const decimals = decimalsFor(values);
     const make = () => h("", h("span.cut"), h(".track", h("i")), h("span.value"));

@@ -1,7 +1,7 @@
 // Users' text reaches the page only as text nodes: nothing here parses HTML.
 
 /** `h("td.number", "7")` is a cell of the class `number`. */
-export function h(selector, ...children) {
+export function h(selector = "", ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
   element.classList.add(...classes);

@@ -6,7 +6,7 @@ export const short = (number) => compact.format(number < 10 ? +number.toFixed(1)
 export function fixed(number, decimals = 0) {
   if (decimals > 8 || Math.abs(number) >= 1e15) return number.toPrecision(4);
   const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
-  return (formats[decimals] ??= new Intl.NumberFormat("en", digits)).format(number).replace("-", "−");
+  return (formats[decimals] ??= new Intl.NumberFormat("en", digits)).format(number);
 }
 
 /** How many decimals show these numbers to about so many digits. */

@@ -5,6 +5,7 @@ import { bytes, duration, fixed, short } from "./format.js";
 import css from "./graph.css";
 
 const [WIDTH, HEIGHT, SMALLEST_SCALE] = [152, 52, 0.72];
+const SOURCE = /^(.+?) \((.*)\)$/;
 
 export default component(css, (card) => {
   const [sheet, status, alert] = [h(".sheet"), h("span.status"), h("p.alert")];
@@ -83,7 +84,7 @@ function lay(nodes, sheet) {
 
 function box({ kind, detail }, { x, y }) {
   const isEnd = kind === "source" || kind === "view";
-  const [name, about] = isEnd ? [detail, kind] : [kind.replaceAll("_", " "), detail];
+  const [name, about] = isEnd ? (SOURCE.exec(detail)?.slice(1) ?? [detail, kind]) : [kind.replaceAll("_", " "), detail];
   const made = h(
     isEnd ? `.node.${kind}` : ".node",
     h("", h("b.cut", name), h("span.rate")),

@@ -8,7 +8,7 @@ import css from "./map.css";
 import { Regions } from "./regions.js";
 import { EVENT_COLOURS, Traffic } from "./traffic.js";
 
-const [FRAME_MS, TICKER_LINES] = [30, 4];
+const [FRAME_MS, TICKER_LINES, MARGIN, KEY_WIDTH] = [30, 4, 10, 190];
 const counted = (count, noun) => `${fixed(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export default component(leafletCss + css, (card) => {
@@ -51,6 +51,7 @@ class MapView {
       if (this.isSteered) this.#moved();
       else this.#fit();
     });
+    card.onProblem = (text) => ((this.problem = text), this.#label());
     card.onTheme = () => {
       this.regions.repaint();
       this.#shadeSoon();
@@ -72,6 +73,7 @@ class MapView {
 
   shade(state) {
     this.shading = this.ownShading = state;
+    this.problem = null;
     this.#shadeSoon();
   }
 
@@ -88,14 +90,14 @@ class MapView {
       }
     }
     if (state.events) this.#announce(state);
-    if (isFirst && !this.isSteered && !this.regions.count) this.#fit();
+    if (isFirst && state.keys.length && !this.isSteered) this.#fit();
     this.#shadeSoon();
     this.#drawSoon();
     this.#label();
   }
 
   #announce({ events, eventCount }) {
-    const news = eventCount === this.#eventCount ? [] : events.slice(this.#eventCount - eventCount);
+    const news = eventCount <= this.#eventCount ? [] : events.slice(this.#eventCount - eventCount);
     const crossings = news.filter(([, , kind]) => kind in EVENT_COLOURS);
     this.#eventCount = eventCount;
     this.trucks.ring(crossings);
@@ -103,7 +105,7 @@ class MapView {
     const make = () => h("", h("span.time"), h("span.who.cut"), h("span"), h("span.cut"));
     resize(this.ticker, this.#latestEvents.length, make).forEach(({ children }, at) => {
       const [time, key, kind, member] = this.#latestEvents.at(-1 - at);
-      const texts = [instant(time).slice(11), key, `${kind}s`, this.regions.names?.[member] ?? ""];
+      const texts = [instant(time).slice(11), `#${key}`, `${kind}s`, this.regions.names?.[member] ?? ""];
       texts.forEach((text, column) => write(children[column], text));
       children[2].className = kind;
     });
@@ -113,15 +115,17 @@ class MapView {
     const [shown, total] = [this.trucks.trucks.size, this.fleet?.total];
     const tracked = total > 0 && `${total > shown ? `${fixed(shown)} of ` : ""}${fixed(total)} tracked`;
     const regions = this.regions.count > 0 && counted(this.regions.count, "region");
-    this.card.say();
-    this.card.label("Map", [regions, tracked].filter(Boolean).join(" · "));
+    this.card.label("Map", [this.problem, regions, tracked].filter(Boolean).join(" · "));
   }
 
   #fit() {
     const places = [...this.trucks.trucks.values()].map(({ lat, lon }) => [lat, lon]);
     const bounds = this.regions.count ? this.regions.group.getBounds() : L.latLngBounds(places);
     this.isSteered = false;
-    if (bounds.isValid()) this.map.fitBounds(bounds, { padding: [8, 8], maxZoom: 16, animate: false });
+    const { x, y } = this.map.getSize();
+    const left = this.fleet ? Math.max(MARGIN, Math.min(x - y, KEY_WIDTH)) : MARGIN; // Clear of the key.
+    const room = { paddingTopLeft: [left, MARGIN], paddingBottomRight: [MARGIN, 2 * MARGIN] };
+    if (bounds.isValid()) this.map.fitBounds(bounds, { ...room, maxZoom: 16, animate: false });
     this.#moved();
   }
 
@@ -136,7 +140,7 @@ class MapView {
       const ramp = h(".ramp");
       const stops = Array.from({ length: 21 }, (_, at) => regions.colourOf(ends[0] + ((ends[1] - ends[0]) * at) / 20));
       ramp.style.background = `linear-gradient(90deg, ${stops})`;
-      const marks = h(".marks", h("span.truck", "● now"), h("span.enter", "○ entry"), h("span.exit", "○ exit"));
+      const marks = h(".marks", h("span.truck.cut", `● ${this.fleet?.key}`), h("span.enter", "○ entry"), h("span.exit", "○ exit"));
       const figures = h("", ...ends.map((each) => h("span", fixed(each, decimalsFor(ends)))));
       this.key.replaceChildren(h("b.cut", title), ramp, figures, this.fleet?.inside ? marks : "");
     }, 100 + (this.regions.count ?? 0) / 8);

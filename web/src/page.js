@@ -39,17 +39,20 @@ function arrange({ title: name, hasMap, views }) {
   title.hidden = !name;
   if (hasMap && !panels.has("map")) add("map", "map", h(".map"));
   const wanted = new Set();
-  // Charts go first, and as many views as fit beside the map go above the graph.
-  let room = 4;
-  for (const { name, hasChart, width } of [...views].sort((a, b) => b.hasChart - a.hasChart)) {
-    const span = hasChart || width <= 3 ? 1 : 2;
+  const cards = views.map((each) => ({ ...each, isWide: !each.hasChart && each.width > 3 }));
+  cards.sort((a, b) => b.hasChart - a.hasChart);
+  // As many views as fit beside the map go above the graph, and leave no gap there.
+  let room = hasMap ? 4 : 0;
+  for (const card of cards) card.isLead = 1 + card.isWide <= room && (room -= 1 + card.isWide) >= 0;
+  if (room % 2) cards.findLast((each) => each.isLead && !each.isWide).isWide = true;
+  grid.className = ["", "", "sparse", "sparse", "bare"][room];
+  for (const { name, hasChart, isWide, isLead } of cards) {
     const hosts = (hasChart ? ["chart", "table"] : ["table"]).map((kind) => {
       wanted.add(`${kind}:${name}`);
       return grid.appendChild(panels.get(`${kind}:${name}`)?.host ?? add(`${kind}:${name}`, kind, h()));
     });
-    const isLead = hasMap && span <= room && (room -= span) >= 0;
     hosts.forEach((host, at) => {
-      host.className = `view ${span > 1 ? "wide" : ""} ${isLead ? "lead" : ""}`;
+      host.className = `view ${isWide ? "wide" : ""} ${isLead ? "lead" : ""}`;
       host.hidden = at > 0;
       const swap = () => hosts.forEach((each) => (each.hidden = each === host));
       host.replaceChildren(hasChart ? button(at ? "Chart" : "Table", swap) : "");

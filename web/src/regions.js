@@ -55,7 +55,7 @@ export class Regions {
   }
 
   repaint() {
-    const names = ["land", "high", "low", "border", "cyan", "edge"];
+    const names = ["land", "high", "low", "border", "cyan"];
     this.colours = Object.fromEntries(names.map((name) => [name, this.card.colour(name)]));
     this.#levels = [];
     this.shade(this.values);
@@ -79,7 +79,7 @@ export class Regions {
   #style(layer, level) {
     if (!(layer instanceof L.Polygon)) return { color: level ? this.#colour(level) : this.colours.cyan, weight: 2 };
     const fill = { fillColor: this.#colour(level), fillOpacity: this.isOverTiles ? 0.6 : 0.92 };
-    return { ...fill, color: this.colours.edge, opacity: 0.7, weight: this.count > 1000 ? 0.35 : 0.75 };
+    return { ...fill, color: this.colours.border, opacity: 1, weight: this.count > 1000 ? 0.35 : 0.8 };
   }
 
   outlineOf(member) {

@@ -15,13 +15,15 @@ export default component(css, (card) => {
     card.say(count ? "" : "No rows yet");
     const names = resize(head, columns.length, () => h("th"));
     const rows = resize(body, count, () => h("tr")).map((row) => resize(row, columns.length, () => h("td")));
-    columns.forEach(({ name, isNumber, cells }, at) => {
+    columns.forEach(({ name, isNumber, isTime, cells }, at) => {
       const decimals = DEGREES.test(name) ? 5 : decimalsFor(cells, 4);
+      const hasFractions = isTime && cells.some((each) => each?.includes("."));
+      const text = (value) => (hasFractions ? `${value}${value.includes(".") ? "" : "."}000`.slice(0, 23) : value);
       write(names[at], name);
       names[at].className = isNumber ? "number" : "";
       cells.forEach((value, row) => {
         const cell = rows[row][at];
-        write(cell, typeof value === "number" ? fixed(value, decimals) : (value ?? "NULL"));
+        write(cell, value === null ? "NULL" : typeof value === "number" ? fixed(value, decimals) : text(value));
         cell.title = value ?? "";
         cell.className = `${names[at].className} ${value === null ? "null" : ""}`;
       });

@@ -70,14 +70,14 @@ export class Traffic {
       }
     }
     pen.globalAlpha = 1;
-    for (const { x, y } of seen) dot(pen, x, y, isCrowded ? 1.3 : 2.4).fill();
+    for (const { x, y } of seen) dot(pen, x, y, isCrowded ? 1 : 2.4).fill();
 
     this.#rings = this.#rings.filter(({ since }) => now - since < RING_MS);
     for (const { kind, place, since } of this.#rings) {
       const age = Math.sqrt((now - since) / RING_MS);
       Object.assign(pen, { strokeStyle: colours[EVENT_COLOURS[kind]], globalAlpha: 1 - age ** 2, lineWidth: 1.3 });
       // At a shared border both happen in one place, so the exit's ring is the smaller.
-      dot(pen, ...pixel(place), (kind === "enter" ? 3 + 7 * age : 2 + 3 * age) * (isCrowded ? 0.6 : 1)).stroke();
+      dot(pen, ...pixel(place), (kind === "enter" ? 3 + 7 * age : 2 + 3 * age) * (isCrowded ? 0.45 : 1)).stroke();
     }
     pen.globalAlpha = 1;
     return share < 1 || this.#rings.length > 0;

@@ -24,3 +24,6 @@ WHERE on_road_flag;
 CREATE VIEW farthest AS
 SELECT truck, MAX(km) AS km FROM pings WHERE on_road_flag
 GROUP BY truck ORDER BY km DESC LIMIT 10;
+
+CREATE VIEW entered AS
+SELECT town, COUNT(*) AS entries FROM entries GROUP BY town;

@@ -28,6 +28,7 @@ from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import SECOND, Duration, parse_duration
 from flowgraph.live import notebook_cells
+from flowgraph.core.workers import parse_workers
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.cost.chooser import Chooser
 from flowgraph.plan.cost.statistics import Statistics
@@ -70,6 +71,7 @@ class Flow(Runnable, Showing):
         *,
         checkpoint: "Location | None" = None,
         checkpoint_interval: Duration = "1s",
+        workers: int | None = None,
         memory: int | str | None = None,
         keep: int | str = "64MB",
         optimize: bool = True,
@@ -81,6 +83,7 @@ class Flow(Runnable, Showing):
         self._keep, self._wall = Keep(parse_size(keep, "keep")), clock or Wall()
         self._identities, self._notes = Identities(), dict[str, Saved]()
         self._figures: dict[str, float] = {}
+        self._workers, self._shows_exchanges = parse_workers(workers), (workers or 1) > 1
         self._catalog, self._run = Catalog(), Run()
         self._views: dict[str, View] = {}
         self._inputs: dict[str, Input[Any]] = {}
@@ -241,7 +244,7 @@ class Flow(Runnable, Showing):
         """
         if analyze:
             return analysis(self._run.engine, self.stats(), self._statistics(), format)
-        return explain(self._graph(self._catalog), format)
+        return explain(self._graph(self._catalog), format, sharded=self._shows_exchanges)
 
     def snapshot(self, *views: View | str) -> Snapshot:
         """The rows of several views, or of all, at one step."""
@@ -382,7 +385,7 @@ class Flow(Runnable, Showing):
         reports = self.rejected._published, self.errors._published
         durability = self._checkpoint, self._interval
         learnt = self._identities, self._notes, self._figures
-        return Settings(*reports, self._memory, self._wall, *durability, *learnt)
+        return Settings(*reports, self._memory, self._wall, *durability, *learnt, workers=self._workers)
 
     async def _job(self) -> Job:
         catalog, deliveries = self._catalog, self._deliveries

@@ -4,6 +4,7 @@ State is matched to nodes by it, when a flow is changed or restarted. So it is p
 checkpoint's format: a change here, or to the fields of a node, needs a migration.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, partial
@@ -48,7 +49,7 @@ class Identities:
 
     def __init__(self) -> None:
         self._known: WeakKeyDictionary[Node, _Lineage] = WeakKeyDictionary()
-        self._namesakes: dict[str, list[UserCode]] = {}
+        self._labels: dict[UserCode, tuple[str, int]] = {}
 
     def __getitem__(self, node: Node) -> str:
         return self._lineage(node).identity
@@ -110,16 +111,26 @@ class Identities:
         return name_of(value) if callable(value) else str(value)
 
     def _label(self, code: UserCode) -> str:
-        function = code.function
-        traits: list[object] = [code.name]
-        if isinstance(function, partial):
-            traits += [*function.args, *(each for _, each in sorted(function.keywords.items()))]
-        elif code.name == "<lambda>" and (body := getattr(function, "__code__", None)):
-            traits += [*body.co_names, *filter(None, body.co_consts)]
-        name = digest([each for each in traits if isinstance(each, _PLAIN)])
-        if code not in (namesakes := self._namesakes.setdefault(name, [])):
-            namesakes.append(code)
-        return digest(name, namesakes.index(code))
+        if code not in self._labels:
+            name = digest(code.name, _traits(code.function))
+            self._labels[code] = name, sum(each == name for each, _ in self._labels.values())
+        return digest(*self._labels[code])
+
+
+def _traits(function: object) -> list[object]:
+    """What tells a function from its namesakes. The body of one with a name may be edited."""
+    if isinstance(function, partial):
+        bound = [*function.args, *(each for _, each in sorted(function.keywords.items()))]
+        return [*_traits(function.func), *(each for each in bound if isinstance(each, _PLAIN))]
+    if not inspect.isfunction(function):
+        return []
+    # Text that it closes over may be an address or a token, which can change at any time.
+    held = [*inspect.getclosurevars(function).nonlocals.values(), *(function.__defaults__ or ())]
+    traits: list[object] = [each for each in held if isinstance(each, int | float)]
+    if (body := function.__code__).co_name == "<lambda>":
+        traits += [body.co_code, body.co_names]
+        traits += [each for each in body.co_consts if isinstance(each, _PLAIN)]
+    return traits
 
 
 def _settings(thing: object) -> list[tuple[str, object]]:

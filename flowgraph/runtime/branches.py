@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker
 from flowgraph.core.time import END
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.driver import Driver
@@ -115,7 +115,7 @@ class SplitDriver(Driver):
             return
         batch, self._gathered = Batch.lazily_concat(self._gathered), []
         search = partial(next, parts := self.operator.parts(batch), None)
-        part = await in_thread(search) if batch.size > _FEW_ROWS else search()
+        part = await in_worker(search) if batch.size > _FEW_ROWS else search()
         while part:
             if is_new := (lane := self.lanes[part[0]]).step is not self.step:
                 self._wake(lane)

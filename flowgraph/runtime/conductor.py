@@ -13,10 +13,12 @@ from flowgraph.core.threads import abandonable, in_thread
 from flowgraph.runtime.channel import Signal
 from flowgraph.runtime.checkpoints import Checkpoints
 from flowgraph.runtime.delivery import Delivery
+from flowgraph.runtime.history import History
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.network import Network
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import CLOSING_SECONDS, Pump
+from flowgraph.runtime.replanning import Replanner
 from flowgraph.runtime.sequencer import Sequencer
 from flowgraph.runtime.sources import Sources
 from flowgraph.runtime.workforce import Workforce
@@ -43,8 +45,10 @@ class Conductor:
         self.checkpoints: Checkpoints | None = None
         if settings.checkpoint is not None:
             self.checkpoints = Checkpoints(settings, self.sources, sequencer)
+        self.replanner = Replanner(settings, self.poke)
         self.network: Network | None = None
-        self.changes_asked, self.changes_made = 1, 0
+        self.changes_asked, self.changes_made, self.changes_tidied = 1, 0, 0
+        """A change is tidied once all that it dropped has been closed and let go."""
         self.awaited = self.stopping = self.suspended = self.is_ending = False
         self._sent_before_change = 0
         self._deliveries: list[Delivery] = []
@@ -96,8 +100,12 @@ class Conductor:
             while self.changes_made < self.changes_asked or not self._is_over:
                 if self.changes_made < self.changes_asked:
                     await self._change(tasks)
+                    self.changes_tidied = self.changes_made
+                    self._sequencer.changed.notify()
                 elif checkpoints and checkpoints.is_due:
                     await self._checkpoint()
+                elif self.replanner.is_due:
+                    await self._replan(tasks)
                 elif checkpoints and not checkpoints.is_behind:
                     await self._sequencer.changed.wait()
                 else:
@@ -111,7 +119,8 @@ class Conductor:
             tasks.cancel_scope.cancel()
         while checkpoints and checkpoints.is_behind:
             await self._checkpoint()
-        unwritten = any(each.takes_table and not each.has_table for each in self._deliveries)
+        tables = (each for each in self._deliveries if each.takes_table)
+        unwritten = any(not (each.has_table or each.sink.transactions) for each in tables)
         for each in self._deliveries:
             await each.finish()
         if checkpoints and unwritten:
@@ -150,6 +159,7 @@ class Conductor:
     async def _checkpoint(self) -> None:
         assert self.checkpoints and self.network
         async with self._standing_still():
+            self.replanner.note(self.network)
             await self.checkpoints.capture(self.network.job, self.workforce.stateful)
         await self.checkpoints.publish(self.network.job)
 
@@ -181,7 +191,7 @@ class Conductor:
                 history.check(query)
             if checkpoints and (news or not is_first or any(e.is_new for e in job.deliveries)):
                 checkpoints.has_news = True
-            network = Network(job, self._settings, history, sources, self._sequencer, self._own)
+            network = self._network_for(job, history)
             gone = sources.serve(job)
             await network.connect(self.workforce.employ(job, history), self.ask_for_checkpoint)
             await self._switch_to(network, tasks)
@@ -198,6 +208,25 @@ class Conductor:
         self._sequencer.changed.notify()
         await self._drop(gone, dropped)
 
+    async def _replan(self, tasks: TaskGroup) -> None:
+        assert self.network
+        async with self._standing_still():
+            self.replanner.note(self.network)
+        while job := await in_thread(self.replanner.propose, self.network.job):
+            await in_thread(self.workforce.prepare, job, None)
+            async with self._standing_still():
+                if history := self.replanner.adopt(job, self.workforce):
+                    network = self._network_for(job, history)
+                    self.sources.serve(job)
+                    running = self.workforce.employ(job, history)
+                    await network.connect(running, self.ask_for_checkpoint)
+                    await self._switch_to(network, tasks)
+        self.replanner.is_due = False
+        self._sequencer.changed.notify()
+
+    def _network_for(self, job: Job, history: History) -> Network:
+        return Network(job, self._settings, history, self.sources, self._sequencer, self._own)
+
     async def _open_sinks(self, job: Job) -> None:
         read = {view: query.node.origins for query, view in job.views.items()}
         for each in (each for each in job.deliveries if each not in self._deliveries):
@@ -213,6 +242,7 @@ class Conductor:
         tasks.start_soon(self._run_stations, network, self._stations)
         await network.first_step()
         self.network = network
+        self.replanner.watch(network)
         for watch in network.watches:
             watch.start()
 
@@ -224,7 +254,7 @@ class Conductor:
                     stations.start_soon(*work, name=each.name)
 
     def _start(self, pumps: Sequence[Pump], tasks: TaskGroup) -> None:
-        for pump in pumps:
+        for pump in (each for each in pumps if not each.feed.ended):
             tasks.start_soon(self._pump, pump)
             self._acknowledging.start_soon(abandonable, pump.ledger.run)
             if self.stopping:

@@ -51,12 +51,16 @@ class Delivery:
             "name": self.name,
             "ticket": self.ticket,
             "pending": bool(self.transactions and self.in_ticket),
+            "takes_table": self.takes_table,
             "has_table": self.has_table,
         }
 
     def restore(self, saved: Saved, is_same_query: bool) -> None:
-        self.name, self.ticket, self.is_new = saved["name"], saved["ticket"], False
-        self.has_table = saved["has_table"] and is_same_query
+        if not (self.takes_table or saved["takes_table"]):
+            self.name, self.ticket, self.is_new = saved["name"], saved["ticket"], False
+        # A file can be given the same table again, and so is put back if it has been removed.
+        is_repeated = self.takes_table and is_same_query and not self.sink.transactions
+        self.has_table = saved["has_table"] and is_repeated
 
     async def commit(self) -> None:
         if self.transactions and self.is_open and self.ticket is not None:

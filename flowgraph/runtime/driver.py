@@ -3,18 +3,25 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from time import perf_counter, thread_time
+from time import perf_counter
+from typing import TYPE_CHECKING
 
-from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.batch import Batch
 from flowgraph.core.calling import raising_users_errors
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import BEGINNING, END
+from flowgraph.core.workers import cpu_seconds, in_worker, take_core
+from flowgraph.operators.slicing import lazily, pull
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.sequencer import Step
+from flowgraph.runtime.spreading import Load, is_worth_a_worker, sliced
 from flowgraph.runtime.station import Station
+
+if TYPE_CHECKING:
+    from flowgraph.operators.sharded import Sharding
 
 _LONG = 0.005
 """Work that is expected to take more seconds than this goes to a thread."""
@@ -37,6 +44,9 @@ class Running:
     """An operator and what goes with it, from one network to the next and into checkpoints."""
 
     operator: Operator
+    sharding: "Sharding | None" = None
+    load: Load | None = None
+    """Both are there if it is keyed."""
     since: int | None = None
     """The time of day before which it may lack rows, having been added to a running flow."""
     watermark: int = BEGINNING
@@ -49,7 +59,11 @@ class Running:
 
     def restore(self, saved: Saved) -> None:
         self.since, self.watermark = saved["since"], saved["watermark"]
-        self.operator.restore(saved["state"])
+        if self.sharding and self.load:
+            self.operator = self.sharding.restored(self.operator, saved["state"])
+            self.load.is_new = False
+        else:
+            self.operator.restore(saved["state"])
 
 
 class Recital(Operator):
@@ -82,30 +96,51 @@ class Driver(Station):
         """Each is told every step's number, and the watermarks that came in and went out."""
         self._step_rows = self._unweighed = 0
         self._input_watermarks = self.watermarks.copy()
-        self._state_bytes, self._seconds_a_row = 0, 2e-7
+        self._state_bytes, self._seconds_a_row, self._step_seconds = 0, 2e-7, 0.0
 
     async def on_batch(self, port: int, batch: Batch) -> None:
         if self.stand_in:
-            await self._emit(_lazily(self.stand_in.on_batch, port, batch), 0, True)
+            await self._emit(lazily(self.stand_in.on_batch, port, batch), 0, True)
             return
+        if self.running.load and not self._step_rows:
+            await self._consider_shards(port, batch)
         self._step_rows += batch.size
         self._meter.rows_in += batch.size
         slow = self._is_slow(batch.size)
-        await self._emit(_lazily(self.operator.on_batch, port, batch), batch.size, slow)
+        if slow and not self.operator.calls_python:
+            outputs = lazily(sliced, self.operator, port, batch, batch.size * self._seconds_a_row)
+        else:
+            outputs = lazily(self.operator.on_batch, port, batch)
+        await self._emit(outputs, batch.size, slow)
+
+    async def _consider_shards(self, port: int, batch: Batch) -> None:
+        running = self.running
+        assert running.load
+        if (sharding := running.sharding) and (
+            factor := running.load.factor(self.operator, sharding, port, batch)
+        ) > 1:
+
+            def divide() -> None:
+                with self.lock:
+                    self.operator = running.operator = sharding.divided(self.operator, factor)
+
+            await in_worker(divide)
 
     async def on_step(self, step: Step) -> None:
         operator, marks, running = self.operator, self.watermarks, self.running
         if self.stand_in:
             slow = bool(self.outlet.listening)
-            await self._emit(_lazily(self.stand_in.on_step, marks), 0, slow)
+            await self._emit(lazily(self.stand_in.on_step, marks), 0, slow)
             self.stand_in = None
             self._weigh()
         elif type(operator).on_step is not Operator.on_step:
             # A watermark that moves can release any part of the state.
             releases = self._state_bytes > _LARGE_STATE // 8 and marks != self._input_watermarks
             slow = releases or self._is_slow(self._step_rows)
-            await self._emit(_lazily(operator.on_step, marks), 0, slow)
-        self._step_rows, self._input_watermarks = 0, marks.copy()
+            await self._emit(lazily(operator.on_step, marks), 0, slow)
+        if running.load:
+            running.load.note(self._step_rows, self._step_seconds)
+        self._step_rows, self._step_seconds, self._input_watermarks = 0, 0.0, marks.copy()
         watermark = END if min(marks) == END else min(operator.watermark(marks), END - 1)
         running.watermark, running.is_saved = max(running.watermark, watermark), False
         for watcher in self.watchers:
@@ -116,16 +151,19 @@ class Driver(Station):
     def _is_slow(self, rows: int) -> bool:
         if self.operator.calls_python:
             return True
-        costly = rows * self._seconds_a_row > _LONG or self._state_bytes > _LARGE_STATE
-        return (rows > _FEW_ROWS and costly) or self.operator.is_slow(rows)
+        seconds = rows * self._seconds_a_row
+        costly = seconds > _LONG or self._state_bytes > _LARGE_STATE
+        is_slow = (rows > _FEW_ROWS and costly) or self.operator.is_slow(rows)
+        return is_slow or is_worth_a_worker(rows, seconds)
 
     async def _emit(self, outputs: Iterator[Batch | Failure], rows: int, slow: bool) -> None:
         if self.operator.calls_python:
             outputs = raising_users_errors(outputs)
+        elif not slow and rows > _FEW_ROWS:
+            await take_core()
+        aside = in_thread if self.operator.calls_python else in_worker
         while True:
-            made, done = (
-                await in_thread(self._pull, outputs, rows) if slow else self._pull(outputs, rows)
-            )
+            made, done = await aside(self._pull, outputs, rows) if slow else self._pull(outputs, rows)
             if failures := [each for each in made if isinstance(each, Failure)]:
                 self._report(failures)
             for output in made:
@@ -144,20 +182,14 @@ class Driver(Station):
         self, outputs: Iterator[Batch | Failure], rows: int
     ) -> tuple[list[Batch | Failure], bool]:
         """Up to a batch's worth of output, and whether that is all of it."""
-        made: list[Batch | Failure] = []
-        size, started = 0, thread_time() if rows > _FEW_ROWS else 0
-        began, done = perf_counter(), True
+        began, started = perf_counter(), cpu_seconds() if self._step_rows > _FEW_ROWS else 0
         with self.lock:
-            for output in outputs:
-                if isinstance(output, Failure) or output.size:
-                    made.append(output)
-                    size += 1 if isinstance(output, Failure) else output.size
-                    if size > BATCH_ROWS:
-                        done = False
-                        break
+            made, done = pull(outputs)
         self._meter.seconds += perf_counter() - began
-        if started and done:
-            self._seconds_a_row = (thread_time() - started) / rows
+        if started:
+            self._step_seconds += (seconds := cpu_seconds() - started)
+            if done and rows > _FEW_ROWS:
+                self._seconds_a_row = seconds / rows
         return made, done
 
     def _weigh(self) -> None:
@@ -166,8 +198,3 @@ class Driver(Station):
         self._budget.update(self.name, self, self._state_bytes)
         self._meter.most_bytes = max(self._meter.most_bytes, self._state_bytes)
         self._meter.most_rows = max(self._meter.most_rows, sum(map(len, self.operator.state)))
-
-
-def _lazily(method: Callable[..., Output], *arguments: object) -> Iterator[Batch | Failure]:
-    """So that a method which is no generator also does its work where its output is pulled."""
-    yield from method(*arguments)

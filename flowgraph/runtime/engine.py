@@ -10,6 +10,7 @@ import anyio
 
 from flowgraph.core.errors import FlowStateError, SubscriptionError
 from flowgraph.core.threads import own_threads
+from flowgraph.core.workers import own_workers
 from flowgraph.runtime.conductor import Conductor, first_of
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.outputs import current_sink
@@ -25,7 +26,7 @@ class Engine:
         sequencer: Sequencer,
         pacer: Pacer,
     ) -> None:
-        self.sequencer = sequencer
+        self.sequencer, self._workers = sequencer, settings.workers
         self.conductor = Conductor(make_job, settings, sequencer, pacer, self._own)
         self.sources = sources = self.conductor.sources
         self.mailbox, self.chutes, self.rejected = sources.mailbox, sources.chutes, sources.rejected
@@ -38,7 +39,7 @@ class Engine:
     async def run(self) -> None:
         """Ends when every source and input has, or else with `error` set, or cancelled."""
         try:
-            async with own_threads() as self.rejected.pool:
+            async with own_threads() as self.rejected.pool, own_workers(self._workers):
                 with self._scope:
                     await self.conductor.run()
         except (asyncio.CancelledError, GeneratorExit):
@@ -153,7 +154,8 @@ class Engine:
 
     async def _settle(self) -> None:
         """Wait for what was sent and for the sources that end, and then for their errors."""
-        await self.changed()
+        asked = self.conductor.changes_asked
+        await self.until(lambda: self.conductor.changes_tidied >= asked)
         mailbox, sequencer, posted = self.mailbox, self.sequencer, self.mailbox.posted
         ending = [each for each in self.sources.pumps.values() if each.ends_soon or self.stopping]
         await self.until(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Terms
+from flowgraph.core.errors import ConnectorError
 from flowgraph.core.link import LinkStatus
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread, let_go
@@ -85,7 +86,10 @@ class Feed:
     def can_repeat(self) -> bool:
         """Whether `repeat` can give its rows once more. A replay gives them in another order."""
         source = self.origin.source
-        return bool(source and (self.ended or not self.origin.replay) and source.again())
+        try:
+            return bool(source and (self.ended or not self.origin.replay) and source.again())
+        except ConnectorError:  # Its data has changed since.
+            return False
 
     async def repeat(self, intake: Intake) -> None:
         """Send, in the present step, the rows that it has given, by reading them again."""

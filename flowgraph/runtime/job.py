@@ -31,6 +31,7 @@ class Settings:
     """What planning has learnt and chosen. It is kept with the checkpoint."""
     figures: dict[str, float] = field(default_factory=dict)
     """What planning has estimated."""
+    workers: int = 1
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ class Network:
         ends[self._settings.rejected] = sources.rejected.outlet = Outlet()
         ends[self._settings.errors] = sources.errors.outlet = Outlet()
         for view, outlet in ends.items():
-            self._add(ViewStation(view, outlet, self._budget), view in self._new_views)
+            self._add(station := ViewStation(view, outlet, self._budget), view in self._new_views)
+            if view is self._settings.errors:  # It shows columns that may still lie in a file.
+                station.many_rows = 0
         for each in job.deliveries:
             if not each.takes_table:
                 self._add(SinkStation(each, ends[each.view], hurry), each.is_new)

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 
 from flowgraph.core.batch import Batch
-from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.content import Log, Table, consolidated
 from flowgraph.runtime.delivery import Delivery
@@ -23,13 +23,15 @@ current_sink: ContextVar["SinkStation | None"] = ContextVar("current_sink", defa
 
 async def _net(view: Published, batches: Sequence[Batch]) -> Batch:
     many = sum(batch.size for batch in batches) > _MANY_ROWS
-    return await in_thread(view.net, batches) if many else view.net(batches)
+    return await in_worker(view.net, batches) if many else view.net(batches)
 
 
 class ViewStation(Station):
     """Gathers a step's rows, for the sequencer to publish with those of all other views."""
 
     is_view = True
+    many_rows = _MANY_ROWS
+    """More than these are read in a thread."""
 
     def __init__(self, view: Published, source: Outlet, budget: Budget) -> None:
         super().__init__(f"view {view.name}", [source])
@@ -41,8 +43,8 @@ class ViewStation(Station):
         view, content = self._view, self._view.content
         if isinstance(content, Log):
             batch = view.visible(batch).expanded().weighted(None)
-        large = batch.size > _MANY_ROWS and not batch.is_compact
-        self._staged.append(batch := await in_thread(batch.compact) if large else batch.compact())
+        large = batch.size > self.many_rows and not batch.is_compact
+        self._staged.append(batch := await in_worker(batch.compact) if large else batch.compact())
         if batch.size > _MANY_ROWS // 8:
             self._staged_bytes += batch.nbytes
             if isinstance(content, Log) and not view.listeners:
@@ -66,7 +68,7 @@ class ViewStation(Station):
         self.sequencer.finish(step, True)
         if isinstance(content, Table) and content.untidy:
             parts = list(content.parts)
-            folded = await in_thread(consolidated, parts)
+            folded = await in_worker(consolidated, parts)
             with self.sequencer.publishing:
                 content.fold(parts, folded)
             self._budget.update(self.name, self, content.nbytes)

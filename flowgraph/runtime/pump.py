@@ -9,7 +9,7 @@ from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.connector import Chunk, Position
 from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
-from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker, take_core
 from flowgraph.core.time import END
 from flowgraph.runtime.branches import GATHERED_ROWS
 from flowgraph.runtime.clock import Wall
@@ -23,7 +23,7 @@ from flowgraph.runtime.sequencer import Sequencer
 CLOSING_SECONDS = 2
 _LONG = 0.003
 _FEW_ROWS = 128
-_ROWS_A_BRANCH = 256
+_ROWS_A_BRANCH = 512
 
 
 class Pump:
@@ -161,8 +161,10 @@ class Pump:
     async def _admit(self, chunk: Chunk) -> Sieve:
         intake, stats = self.feed.intake, self.feed.stats
         if self._slow and chunk.batch.size > _FEW_ROWS:
-            sieve = await in_thread(self._sift, chunk)
+            sieve = await in_worker(self._sift, chunk)
         else:
+            if chunk.batch.size > _FEW_ROWS:
+                await take_core()
             sieve = self._sift(chunk)
         await self._rejected.account_for(self.feed, chunk, sieve)
         intake.floor = max(intake.floor, chunk.floor)

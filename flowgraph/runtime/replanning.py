@@ -45,7 +45,8 @@ def regions(network: Network) -> Iterator[tuple[Arranged, Region]]:
 def counted(network: Network, top: Arranged) -> Iterator[Counted]:
     for (join, *after), left, right in top.joins():
         driver = network.drivers[join]
-        a, b, pairs = map(float, getattr(driver.operator, "counts", (0, 0, 0)))
+        counts = (map(float, getattr(e, "counts", (0, 0, 0))) for e in driver.operator.shards)
+        a, b, pairs = map(sum, zip(*counts, strict=True))
         filters = (network.drivers[each].running.meter for each in after if each.kind == "filter")
         kept = prod(each.rows_out / each.rows_in for each in filters if each.rows_in)
         yield Counted(left, right, driver, (a, b, pairs * kept))

@@ -34,7 +34,7 @@ class Tape:
         self.size = self._written = 0
 
     def record(self, batch: Batch) -> None:
-        self._pending.append(batch)
+        self._pending += [batch] * (batch.size > 0)  # An empty one may not have its timestamps.
         self.size += batch.size
         if self.size - self._written >= BATCH_ROWS // 2:
             self._write_run()

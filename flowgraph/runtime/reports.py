@@ -67,7 +67,7 @@ class Rejections(Report):
             refused = [Rejection(place, str(error), content) for place, content, error in located]
             return _rejected_rows(feed.origin.name, [*chunk.rejected, *refused])
 
-        if count > _FEW_ROWS:
+        if count > _FEW_ROWS or (sieve.refused and chunk.locates_slowly):
             self.pending += 1
             spelling = asyncio.get_running_loop().run_in_executor(self.pool, spell_out)
             spelling.add_done_callback(self._add_spelled_out)  # Even if the sender is cancelled.

@@ -70,7 +70,8 @@ class Resumption:
         for delivery in (each for each in job.deliveries if each.is_new):
             if saved := self._claim(delivery, identities[delivery.view], job.deliveries):
                 is_same = saved["identity"] == identities[delivery.view]
-                if not (is_same or delivery.takes_table or delivery.view in carrying_on):
+                is_rewritten = delivery.takes_table or saved["takes_table"]
+                if not (is_same or is_rewritten or delivery.view in carrying_on):
                     raise CheckpointError(
                         f"{delivery.place} has the output of another query than what "
                         f"{delivery.view.name} is now. Undo the edit; or send the view to another "

@@ -55,7 +55,8 @@ class Sources:
                 await in_thread(reader.restore, saved)
                 self.seasoned[origin] = feed
             self.feeds[origin] = feed
-        return [each for each in added if not each.feed.ended]
+        # One that has ended is opened only so that it can refuse data that has changed.
+        return [each for each in added if not (each.feed.ended and each.ledger.acknowledges)]
 
     async def open(self, job: Job, pumps: Iterable[Pump]) -> None:
         async with anyio.create_task_group() as opening:
@@ -77,7 +78,9 @@ class Sources:
                 each.pop(origin, None)
         for origin, feed in self.feeds.items():
             wiring.serve(feed.intake, graph)
-            feed.stays_open = self._settings.checkpoint is not None and _can_wait(graph, origin)
+            feed.stays_open = self._settings.checkpoint is not None and self._can_wait(
+                graph, origin
+            )
             if origin in job.inputs and origin not in self.chutes:
                 self.chutes[origin] = Chute(feed, self.mailbox, job.inputs[origin])
         for pump in self.pumps.values():
@@ -112,6 +115,11 @@ class Sources:
         reached = [each.sink for each in job.deliveries if each.view not in unread]
         pump.ledger.agree(job.graph, reached)
 
+    def _can_wait(self, graph: Graph, origin: Origin) -> bool:
+        """Whether a later run may read on, and the queries give results without the end."""
+        is_broker = origin in self.pumps and self.pumps[origin].ledger.acknowledges
+        return not origin.finite or (is_broker and not wiring.needs_end(graph, origin))
+
     def _relate(self, graph: Graph) -> None:
         looked_up = [table for table, _ in wiring.look_ups(graph) if wiring.loads(table)]
         tables = [self.feeds[origin] for table in looked_up for origin in table.origins]
@@ -129,8 +137,3 @@ class Sources:
                 for b in filter(None, map(self.chutes.get, stream.origins - table.origins)):
                     a.rivals.append(b)
                     b.rivals.append(a)
-
-
-def _can_wait(graph: Graph, origin: Origin) -> bool:
-    """Whether a later run may read on, and the queries give results without the source's end."""
-    return origin.resumes and not (origin.finite and wiring.needs_end(graph, origin))

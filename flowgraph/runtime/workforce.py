@@ -10,6 +10,7 @@ from flowgraph.runtime.history import History, Past
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.resuming import Resumption
 from flowgraph.runtime.sources import Sources
+from flowgraph.runtime.spreading import Load, sharding_of
 
 
 class Workforce:
@@ -28,7 +29,7 @@ class Workforce:
             identity = self._identities[node]
             is_old = not node.stateless and self._past.has_seen(node)
             if not (is_old and identity in self.stateful):
-                made = self._made[node] = Running(build(node))
+                made = self._made[node] = _running(node)
                 if is_old and resumption and resumption.revive(identity, made):
                     self.stateful = {**self.stateful, identity: made}
 
@@ -65,3 +66,8 @@ class Workforce:
 
     def _label(self, node: Node) -> tuple[str, str]:
         return self._identities[node], node.detail
+
+
+def _running(node: Node) -> Running:
+    sharding = sharding_of(node)
+    return Running(build(node), sharding, sharding and Load(node))

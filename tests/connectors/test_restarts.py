@@ -79,7 +79,7 @@ async def test_a_refreshed_table_loses_a_row_between_runs(totals, tmp_path):
     assert view.to_dicts() == [{"rows": 2, "total": 5}]
 
 
-@pytest.mark.parametrize("kind", [list, pa.Table.from_pylist])
+@pytest.mark.parametrize("kind", [list, iter, pa.Table.from_pylist])
 async def test_a_finished_job_changes_nothing_and_refuses_more_rows(totals, kind):
     rows = [{"n": n} for n in range(5)]
     for _ in range(2):

@@ -1,23 +1,27 @@
 """What a notebook's cells have started, so that running one again replaces it."""
 
 import asyncio
+import contextvars
 import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from IPython.display import display
+
+from flowgraph.api import Flow, View
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.live.feed import Panel
 from flowgraph.sql.statements import define
 
 if TYPE_CHECKING:
-    from flowgraph.api import Flow
     from flowgraph.live.widget import Widget
     from flowgraph.plan.catalog import Catalog
 
 
 @dataclass
 class _Started:
-    flow: "Flow"
+    flow: Flow
     cell: str
     execution: str
     names: set[str]
@@ -27,6 +31,8 @@ class _Started:
 class Cells:
     def __init__(self, shell: Any) -> None:
         self._shell, self.is_busy = shell, True
+        self.context = contextvars.copy_context()
+        """That of the newest cell. nbconvert heeds only what is sent in the running cell's name."""
         self._started: list[_Started] = []
         self._views: WeakKeyDictionary[Flow, dict[str, list[str]]] = WeakKeyDictionary()
         """Those that each %%flowgraph cell has made."""
@@ -40,7 +46,7 @@ class Cells:
     def of(shell: Any) -> "Cells":
         return Cells(shell)
 
-    async def make_way_for(self, flow: "Flow") -> None:
+    async def make_way_for(self, flow: Flow) -> None:
         """Cancel the flow that this cell started before, or whose variable this one has taken."""
         cell, execution = self._here()
         names = self._names_of(flow)
@@ -58,7 +64,7 @@ class Cells:
         self._widgets.setdefault(self._here()[0], []).append((widget, pump))
 
     def _before_cell(self, info: Any) -> None:
-        self.is_busy = True
+        self.is_busy, self.context = True, contextvars.copy_context()
         for widget, pump in self._widgets.pop(info.cell_id, ()):
             pump.cancel()
             widget.layout.close()
@@ -70,25 +76,27 @@ class Cells:
         cell = request.get("metadata", {}).get("cellId") or request["content"].get("code", "")
         return cell, request["header"]["msg_id"]
 
-    def _names_of(self, flow: "Flow") -> set[str]:
+    def _names_of(self, flow: Flow) -> set[str]:
         variables = self._shell.user_ns.items()
         return {name for name, value in variables if value is flow and not name.startswith("_")}
 
-    def _forget_outputs(self, flow: "Flow") -> None:
+    def _forget_outputs(self, flow: Flow) -> None:
         """IPython keeps every cell's result, and a view keeps its flow."""
         variables, results = self._shell.user_ns, self._shell.user_ns["Out"]
-        for number, result in list(results.items()):
-            if getattr(result, "__dict__", {}).get("_flow", result) is flow:
-                del results[number]
-                variables.pop(f"_{number}", None)
+        keys = ["_", "__", "___", *results, *(f"_{number}" for number in results)]
+        for holder in (
+            variables,
+            results,
+            self._shell.user_ns_hidden,
+            vars(self._shell.displayhook),
+        ):
+            holder.update({key: None for key in keys if _is_of(holder.get(key), flow)})
 
     def _add_sql(self, line: str, script: str) -> None:
         """%%flowgraph [FLOW]: add SQL to a flow, by default the last started, and show its views.
 
         Running the cell again replaces them.
         """
-        from IPython.display import display
-
         try:
             flow = self._flow_named(line.strip())
             made, cell = self._views.setdefault(flow, {}), self._here()[0]
@@ -104,9 +112,7 @@ class Cells:
         for name in made[cell]:
             display(flow[name])  # type: ignore[no-untyped-call]
 
-    def _flow_named(self, name: str) -> "Flow":
-        from flowgraph.api import Flow
-
+    def _flow_named(self, name: str) -> Flow:
         variables = self._shell.user_ns.items()
         flows = {key: each for key, each in variables if isinstance(each, Flow) and key[0] != "_"}
         if name in flows:
@@ -115,3 +121,8 @@ class Cells:
             return running[-1]
         problem = f"{name} is no flow" if name else "no flow is running"
         raise PlanError(f"%%flowgraph: {problem}. Start one, or name it. {suggest(name, flows)}")
+
+
+def _is_of(result: object, flow: Flow) -> bool:
+    is_shown = isinstance(result, View | Panel) and result._run is flow._run
+    return is_shown or result is flow

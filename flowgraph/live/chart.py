@@ -52,7 +52,7 @@ def chart(
             return look_at(now, _BARS, partial(plot.bars, now.count))
         return look_at(now, _ROWS_OF_LINES, plot.lines)
 
-    return Panel("chart", (Feed(look),), lambda: view._run.is_over)
+    return Panel("chart", (Feed(look),), view._run)
 
 
 def suits_a_chart(view: "View") -> bool:

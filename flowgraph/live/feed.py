@@ -15,6 +15,7 @@ from weakref import WeakSet
 import msgspec
 
 from flowgraph.core.text import spell
+from flowgraph.runtime.run import Run
 
 State = dict[str, Any]
 
@@ -124,8 +125,12 @@ class Panel:
     kind: str
     """The script in `static` that draws it."""
     feeds: tuple[Feed, ...]
-    is_over: Callable[[], bool] = lambda: False
-    """Whether it can no longer change."""
+    _run: Run | None = None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it can no longer change."""
+        return self._run is not None and self._run.is_over
 
     def __repr__(self) -> str:
         return f"<live {self.kind}: show it in a notebook>"

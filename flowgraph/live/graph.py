@@ -28,7 +28,7 @@ def graph(flow: "Flow") -> Panel:
         per_second = 1 / (now - then) if now > then and stats.status == "running" else 0
         return Look(now, partial(_state, stats, before, per_second, flow.errors.count))
 
-    return Panel("graph", (Feed(look),), lambda: flow._run.is_over)
+    return Panel("graph", (Feed(look),), flow._run)
 
 
 def _shape(stats: "Stats") -> list[object]:

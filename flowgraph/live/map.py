@@ -63,7 +63,7 @@ def flow_map(
         if (members := scene.members()).version is not None:
             _shade_columns(flow[shade], members.columns(), by, on)
         looks.append(partial(_look_at_shade, scene, flow[shade], by, on))
-    return Panel("map", tuple(map(Feed, looks)), lambda: flow._run.is_over)
+    return Panel("map", tuple(map(Feed, looks)), flow._run)
 
 
 def _look_at_regions(scene: Scene, base: State) -> Look:
@@ -111,7 +111,12 @@ def _look_at_crossings(scene: Scene) -> Look:
 
     def make() -> State:
         with driver.lock:
-            keys, places, total, inside = driver.operator.whereabouts(_MOST_TRUCKS)  # type: ignore[attr-defined]
+            shards = driver.operator.shards
+            seen = [each.whereabouts(_MOST_TRUCKS // len(shards)) for each in shards]  # type: ignore[attr-defined]
+        joins = pa.concat_arrays, np.concatenate, sum, np.concatenate
+        keys, places, total, inside = (
+            join(parts) for join, *parts in zip(joins, *seen, strict=True)
+        )
         state = _traffic(keys, places, total) | {"key": node.spec.pings.names[node.spec.key]}
         state["inside"] = np.array(np.unique(inside, return_counts=True)).tolist()
         state["ended"] = driver.watermarks[0] == END  # Its keys are gone, but should stay in sight.

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _UNANSWERED_FRAMES = 30
 _UNANSWERED_WHILE_BUSY = 3000
 """A kernel may not hear from the browser while a cell runs."""
-_STILL_SECONDS, _STILL_SHARE = 2, 0.01
+_STILL_SECONDS, _STILL_SHARE = 1, 0.005
 
 
 def show(panel: Panel) -> None:
@@ -49,11 +49,11 @@ def _still(panel: Panel, widget: "Widget") -> dict[str, str]:
 
 async def _pump(panel: Panel, widget: "Widget", picture: DisplayHandle, cells: Cells) -> None:
     """Send frames while a browser answers. Jupyter would keep those that nobody reads."""
-    still_due, still_frame, is_over = monotonic() + _STILL_SECONDS, widget.frame, False
+    still_due, still_frame, is_over = 0.0, widget.frame, False
     while not is_over:
         await asyncio.sleep(FRAME_SECONDS)
         allowed = _UNANSWERED_WHILE_BUSY if cells.is_busy else _UNANSWERED_FRAMES
-        if is_over := panel.is_over():
+        if is_over := panel.is_over:
             for feed in panel.feeds:
                 await feed.catch_up()
             widget.send_frame(panel)
@@ -63,5 +63,5 @@ async def _pump(panel: Panel, widget: "Widget", picture: DisplayHandle, cells: C
             widget.send_frame(panel)
         if widget.frame > still_frame and (is_over or monotonic() > still_due):
             started, still_frame = thread_time(), widget.frame
-            picture.update(_still(panel, widget), raw=True)  # type: ignore[no-untyped-call]
+            cells.context.copy().run(picture.update, _still(panel, widget), raw=True)
             still_due = monotonic() + max(_STILL_SECONDS, (thread_time() - started) / _STILL_SHARE)

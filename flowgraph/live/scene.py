@@ -77,7 +77,7 @@ class Scene:
         if not (found := self.crossings()):
             return Members(None, np.empty(0, object), lambda: {"region_id": pa.array([], TEXT)})
         names = [name for name, _ in found[0].spec.regions.fields]
-        seen, rows = found[1].operator.regions  # type: ignore[attr-defined]
+        seen, rows = found[1].operator.shards[0].regions  # type: ignore[attr-defined]
         return Members(seen, seen.geometries, lambda: dict(zip(names, rows.columns(), strict=True)))
 
     def _is_crossed_by(self, node: Node) -> bool:

@@ -27,7 +27,7 @@ _ROWS = 30
 
 
 def table(view: "View") -> Panel:
-    return Panel("table", (Feed(lambda: _look(current(view))),), lambda: view._run.is_over)
+    return Panel("table", (Feed(lambda: _look(current(view))),), view._run)
 
 
 def extent(view: "View", count: int, shown: int) -> str:

@@ -7,7 +7,13 @@ from nbclient import NotebookClient
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SHOWN = {
     "1_traffic": ["on_road_flag", 'alt="Lines"', "<th>traveledTime</th>"],
-    "2_trucks_and_towns": ["Madrid", "shaded by inflow", "km  crosses  Coslada", 'alt="Bars"'],
+    "2_trucks_and_towns": [
+        "<td>enter</td>",
+        "84 regions",
+        "shaded by inflow",
+        "km  crosses  Leganés",
+        'alt="Bars"',
+    ],
     "3_running_stream": ["<td>coffee</td>", "<td>favourites</td>", "SourceStats(accepted="],
 }
 START = """

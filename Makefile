@@ -4,10 +4,13 @@ UV := .tools/bin/uv
 RUN := $(UV) run --locked
 RUN_DEV := $(RUN) --all-extras
 
-.PHONY: demo test check bench
+.PHONY: demo ui test check bench
 
 demo: $(UV)
 	$(RUN) --no-dev flowgraph demo
+
+ui: $(UV)
+	$(RUN) --no-dev --extra ui flowgraph demo --ui
 
 test: $(UV)
 	$(RUN_DEV) pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)

@@ -1,6 +1,6 @@
 """Regions shaded by a view, the keys that move among them, and their entries and exits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -17,7 +17,7 @@ from flowgraph.core.types import INTEGER, TEXT
 from flowgraph.live.feed import Feed, Look, Panel, State
 from flowgraph.live.outline import outline
 from flowgraph.live.reading import current, floats, is_time, look_at, number_column, place_of, texts
-from flowgraph.live.scene import MOST_EVENTS, EventTap, Scene
+from flowgraph.live.scene import MOST_EVENTS, EventTap, Scene, trackers
 from flowgraph.spatial.coordinates import is_on_earth
 from flowgraph.spatial.crossings import DEGREE_NAMES
 
@@ -111,25 +111,27 @@ def _look_at_crossings(scene: Scene) -> Look:
 
     def make() -> State:
         with driver.lock:
-            shards = driver.operator.shards
-            seen = [each.whereabouts(_MOST_TRUCKS // len(shards)) for each in shards]  # type: ignore[attr-defined]
-        joins = pa.concat_arrays, np.concatenate, sum, np.concatenate
-        keys, places, total, inside = (
-            join(parts) for join, *parts in zip(joins, *seen, strict=True)
-        )
-        state = _traffic(keys, places, total) | {"key": node.spec.pings.names[node.spec.key]}
-        state["inside"] = np.array(np.unique(inside, return_counts=True)).tolist()
-        state["ended"] = driver.watermarks[0] == END  # Its keys are gone, but should stay in sight.
-        if batches:
-            newest = Batch.concat([e.slice(max(0, e.size - MOST_EVENTS), e.size) for e in batches])
-            times, keys, kinds, lon, lat, ids = (each[-MOST_EVENTS:] for each in newest.columns())
-            regions = pc.index_in(ids, members.columns()["region_id"].cast(ids.type)).to_pylist()
-            events = floats(times).tolist(), _labels(keys), kinds.to_pylist(), regions
-            events += floats(lon).tolist(), floats(lat).tolist()  # type: ignore[assignment]
-            state |= {"events": list(zip(*events, strict=True)), "eventCount": count}
-        return state
+            shards = trackers(driver)
+            seen = [each.whereabouts(_MOST_TRUCKS // len(shards)) for each in shards]
+        keys, places, totals, inside = zip(*seen, strict=True)
+        state = _traffic(pa.concat_arrays(keys), np.concatenate(places), sum(totals))
+        return state | {
+            "key": node.spec.pings.names[node.spec.key],
+            "inside": np.array(np.unique(np.concatenate(inside), return_counts=True)).tolist(),
+            "ended": driver.watermarks[0] == END,  # Its keys are gone, but should stay in sight.
+            "events": _events(batches, members.columns()["region_id"]) if batches else [],
+            "eventCount": count,
+        }
 
     return Look((driver, driver.running.meter.rows_in, count, driver.running.watermark), make, True)
+
+
+def _events(batches: Sequence[Batch], region_ids: pa.Array) -> list[tuple[Any, ...]]:
+    newest = Batch.concat([e.slice(max(0, e.size - MOST_EVENTS), e.size) for e in batches])
+    times, keys, kinds, lon, lat, ids = (each[-MOST_EVENTS:] for each in newest.columns())
+    members = pc.index_in(ids, region_ids.cast(ids.type))
+    rest = (each.to_pylist() for each in (kinds, members, lon, lat))
+    return list(zip(floats(times).tolist(), _labels(keys), *rest, strict=True))
 
 
 def _look_at_trucks(view: "View", key: str | None) -> Look:

@@ -1,8 +1,8 @@
 """Where a map finds a flow's regions, and the keys that cross them."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flowgraph.api import Flow
     from flowgraph.spatial.geoset import GeoSet
     from flowgraph.spatial.shapes import Shapes
+    from flowgraph.spatial.tracker import Crossings as Tracker
 
 MOST_EVENTS = 100
 
@@ -77,7 +78,7 @@ class Scene:
         if not (found := self.crossings()):
             return Members(None, np.empty(0, object), lambda: {"region_id": pa.array([], TEXT)})
         names = [name for name, _ in found[0].spec.regions.fields]
-        seen, rows = found[1].operator.shards[0].regions  # type: ignore[attr-defined]
+        seen, rows = trackers(found[1])[0].regions
         return Members(seen, seen.geometries, lambda: dict(zip(names, rows.columns(), strict=True)))
 
     def _is_crossed_by(self, node: Node) -> bool:
@@ -85,6 +86,10 @@ class Scene:
             return False
         read = {origin.name.casefold() for each in node.inputs[1:] for origin in each.origins}
         return not self._table or self._table.casefold() in read
+
+
+def trackers(driver: Driver) -> "Sequence[Tracker]":
+    return cast("Sequence[Tracker]", driver.operator.shards)
 
 
 def _geoset_of(node: Node) -> list["GeoSet"]:

@@ -111,6 +111,16 @@ async def test_the_map_has_the_trucks_their_events_and_the_shades():
     ]
 
 
+async def test_the_map_has_the_trucks_of_a_flood_however_it_is_shared_out():
+    flow, pings = trucks_flow()
+    async with flow:
+        await pings.send_many([ping(second, str(n)) for second in range(10) for n in range(2000)])
+        await flow.sync()
+        traffic = (await states(flow.show_map()))["traffic"]
+    assert sorted(map(int, traffic["keys"])) == list(range(2000))
+    assert traffic["inside"] == [[1], [2000]]
+
+
 async def test_a_map_that_nobody_reads_holds_nothing_back_and_keeps_few_events():
     flow, pings = trucks_flow()
     async with flow:

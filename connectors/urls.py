@@ -12,7 +12,7 @@ _OPTIONS = re.compile(r"\?(?=\s*[A-Za-z_][\w.-]*\s*=)")  # Any other ? belongs t
 _LOGIN = re.compile(r"[\w+.-]+://[^/@?:\[]*:(?!\d+[?,])[^/@]*@")  # A password may hold a ?.
 _MISTYPED = re.compile(r"(\w{2,})(?::/|//)[^/]*:[^/]*@")
 _PASSWORD = re.compile(r"(://(?:[^:/@]*:|(?=[^:/@]+@)))(.*)@", re.DOTALL)  # Or a lone token.
-SECRET_NAME = re.compile(r"(?i)pass|pwd|secret|token|credential|jaas|key\.pem|api.?key|user.info")
+_SECRET_NAME = re.compile(r"(?i)pass|pwd|secret|token|credential|jaas|key\.pem|api.?key|user.info")
 _SECRET = re.compile(r"(?i)([?&][\w.-]*(?:pass|pwd|secret|token|key|credential)[\w.-]*=)[^&]*")
 
 
@@ -51,7 +51,7 @@ def redact(url: str) -> str:
 
 def concealer(location: str, options: Mapping[str, object]) -> Callable[[str], str]:
     """A function that takes the passwords of a source or a sink out of any text."""
-    secrets = {str(value) for name, value in options.items() if SECRET_NAME.search(name)}
+    secrets = {str(value) for name, value in options.items() if _SECRET_NAME.search(name)}
     for url in (location, *map(str, options.values())):
         if found := _PASSWORD.search(url):
             secrets |= {found[2], unquote(found[2])}

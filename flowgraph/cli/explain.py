@@ -14,9 +14,11 @@ def main(args: Namespace) -> Status:
     if args.script.lower().endswith(".json"):
         if args.source or args.param:
             raise PlanError(f"{args.script} has its own sources and parameters. Give no others.")
-        flow = repro_file.load(Flow(), read(args.script), args.script, runs=args.analyze)
+        flow = repro_file.load(
+            Flow(workers=args.workers), read(args.script), args.script, runs=args.analyze
+        )
     else:
-        flow = define(Flow(), args)
+        flow = define(Flow(workers=args.workers), args)
         if args.analyze:
             require_sources(flow, args)
             _refuse_to_consume(flow)

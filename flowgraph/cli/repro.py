@@ -1,6 +1,7 @@
 """`flowgraph repro`: one file from which another machine plans a script as this one does."""
 
 import platform
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,7 @@ from flowgraph.cli.ending import Status
 from flowgraph.cli.repro_file import Outline, Repro, Table
 from flowgraph.cli.script import define, params_of, read
 from flowgraph.connectors.overwriting import refuse_overwriting
-from flowgraph.connectors.urls import SECRET_NAME, concealer, redact, scheme_of
+from flowgraph.connectors.urls import concealer, redact, scheme_of
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
 from flowgraph.core.saved import Saved
@@ -33,6 +34,9 @@ from flowgraph.sql.tokens import QUOTED, statements, tokenize
 
 _LIBRARIES = ("flowgraph", "pyarrow", "numpy", "numba", "sqlglot", "shapely", "h3")
 _HIDDEN = "***"
+_SECRET_NAME = re.compile(
+    r"(?i)(pass(word|wd|phrase)?|pwd|secret|token|credential|(api|access|secret|private).?key)s?$"
+)
 
 
 def main(args: Namespace) -> Status:
@@ -52,7 +56,7 @@ def main(args: Namespace) -> Status:
     script, params = ";\n\n".join(_queries(Script(read(args.script)), conceal)), params_of(args)
     for name, value in params.items():
         if isinstance(value, str):
-            params[name] = _HIDDEN if SECRET_NAME.search(name) else conceal(value)
+            params[name] = _HIDDEN if _SECRET_NAME.search(name) else conceal(value)
     # The statistics are those of the script as it is written down, on the real sources.
     twin, opened = Flow(), [each for each in declared if "scan" in vars(each)]
     for each in opened:
@@ -105,8 +109,10 @@ def _words(text: str, tokens: Sequence[Token], conceal: Callable[[str], str]) ->
         if token.token_type in QUOTED - {T.IDENTIFIER}:
             safe = _HIDDEN if compares_secret else conceal(token.text)
             word = word if safe == token.text else "'" + safe.replace("'", "''") + "'"
-        elif token.token_type not in (T.EQ, T.NEQ, T.IN, T.L_PAREN, T.COMMA):
-            compares_secret = bool(SECRET_NAME.search(token.text))
+        elif token.token_type == T.COMMA:  # It goes on through a list of texts.
+            compares_secret &= tokens[at - 1].token_type == T.STRING
+        elif token.token_type not in (T.EQ, T.NEQ, T.NOT, T.IN, T.LIKE, T.L_PAREN):
+            compares_secret = bool(_SECRET_NAME.search(token.text))
         yield word
 
 

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.plan.exchanges import exchanges, is_summarized
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.plan.node import Node, listed, walk
 from flowgraph.plan.rowwise import Filter, Scan
@@ -14,12 +15,18 @@ from flowgraph.plan.rowwise import Filter, Scan
 Described = dict[str, Any]
 
 
-def explain(graph: Graph, format: str, analysis: Mapping[int, Described] | None = None) -> str:
+def explain(
+    graph: Graph,
+    format: str,
+    analysis: Mapping[int, Described] | None = None,
+    sharded: bool = False,
+) -> str:
     """`analysis` has further fields for each id: what was estimated, and what was measured."""
     writers = {"text": _text, "mermaid": _mermaid, "json": _json}
     if format not in writers:
         raise PlanError(f"explain has no format {format}. {suggest(format, writers)}")
     entries, more = _describe(graph), analysis or {}
+    entries = _with_exchanges(entries, graph) if sharded else entries
     return writers[format]([each | more.get(each["id"], {}) for each in entries])
 
 
@@ -49,6 +56,19 @@ def _describe(graph: Graph) -> list[Described]:
         return described | {"edges": labels} | more
 
     return [each for part in ids for each in _by_condition(part, entry(part))]
+
+
+def _with_exchanges(entries: list[Described], graph: Graph) -> list[Described]:
+    """They are numbered after all else, so that an operator's id does not depend on the workers."""
+    ids, by_id = numbered(graph), {each["id"]: each for each in entries}
+    before: dict[int, list[Described]] = {}
+    for own, ((node, port), keys) in enumerate(exchanges(graph.nodes).items(), len(entries) + 1):
+        inputs, detail = by_id[ids[node]]["inputs"], f"by {listed(keys)}"
+        detail += ", after a partial aggregate" * is_summarized(node)
+        entry = {"id": own, "kind": "exchange", "detail": detail, "inputs": [inputs[port]]}
+        before.setdefault(ids[node], []).append(entry | {"edges": [""], "unbounded": False})
+        inputs[port] = own
+    return [each for entry in entries for each in (*before.get(entry["id"], ()), entry)]
 
 
 def _by_condition(part: Node | Query, entry: Described) -> list[Described]:

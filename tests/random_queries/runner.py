@@ -1,11 +1,13 @@
-"""Runs a scenario's queries in one flow, and compares each view with DuckDB after every step."""
+"""Runs a scenario's queries in one flow, and compares each view with DuckDB after every step, and
+with the same view of a flow whose optimizer is off.
+"""
 
 import asyncio
 import re
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, product
 from random import Random
 
 import duckdb
@@ -13,6 +15,7 @@ import pyarrow as pa
 
 import flowgraph as fg
 from tests.random_queries.queries import make_query
+from tests.random_queries.replans import any_orders, replan
 from tests.random_queries.tables import STEPS, make_events, make_tables
 from tests.support import T0, assert_same, tuples
 
@@ -122,6 +125,7 @@ class Model:
 class Trial:
     def __init__(self, scenario, oracle):
         self._scenario, self._oracle, self._flow = scenario, oracle, fg.Flow()
+        self._plain = fg.Flow(optimize=False)
         self._models = {table.name: Model(table) for table in scenario.tables}
         self._open, self._answers, self.outcome = {}, {}, Outcome()
 
@@ -129,7 +133,8 @@ class Trial:
         try:
             self._define()
             async with asyncio.timeout(_PATIENCE):
-                await self._play()
+                with any_orders(Random(len(self._scenario.events))):
+                    await self._play()
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             detail = "".join(traceback.format_exception(error, limit=-4))
@@ -137,19 +142,20 @@ class Trial:
         return self.outcome
 
     def _define(self):
-        for table in self._scenario.tables:
+        for table, flow in product(self._scenario.tables, (self._flow, self._plain)):
             if table.kind == "finite":
                 events = [each for each in self._scenario.events if each.table == table.name]
-                rows = [each.row for each in events if self._models[table.name].take(each)]
-                rows = pa.Table.from_pylist(rows, table.schema)
-                self._flow.source(table.name, rows, batch_size=table.batch_size)
+                self._models[table.name] = model = Model(table)
+                rows = pa.Table.from_pylist([e.row for e in events if model.take(e)], table.schema)
+                flow.source(table.name, rows, batch_size=table.batch_size)
             elif table.is_keyed:
-                self._flow.input(table.name, table.schema, primary_key="id")
+                flow.input(table.name, table.schema, primary_key="id")
             else:
-                self._flow.input(table.name, table.schema, lateness=f"{table.lateness}s")
+                flow.input(table.name, table.schema, lateness=f"{table.lateness}s")
         for query in self._scenario.queries:
             try:
                 self._flow.sql(query.script)
+                self._plain.sql(query.script)
                 self._open[query.name] = query
             except fg.SqlError as error:
                 cause = str(error).splitlines()[0].partition(": ")[2]
@@ -159,18 +165,21 @@ class Trial:
                     self._fail(f"refused: {re.sub(r'[0-9]', '', cause)[-50:]}", query.name, cause)
 
     async def _play(self):
-        flow = self._flow
+        flow, plain = self._flow, self._plain
         followers = {
             name: asyncio.create_task(_follow(flow[name].subscribe())) for name in self._open
         }
         try:
-            async with flow:
+            async with flow, plain:
                 for table in self._scenario.tables:
                     if table.kind == "growing":
                         await flow.input(table.name).advance(T0)
+                        await plain.input(table.name).advance(T0)
                 for step in range(STEPS + 1):
                     await self._send([each for each in self._scenario.events if each.step == step])
+                    self.outcome.counts["join orders replaced"] += await replan(flow, Random(step))
                     await flow.sync()
+                    await plain.sync()
                     if step:
                         self._compare(f"step {step}")
             self._compare("the end", ended=True)
@@ -180,27 +189,34 @@ class Trial:
             for each in followers.values():
                 each.cancel()
             await asyncio.gather(*followers.values(), return_exceptions=True)
-        if errors := flow.errors.rows():
+        fired = flow._run.engine.conductor.network.job.graph.fired.values()
+        self.outcome.counts.update(f"queries changed by {rule}" for each in fired for rule in each)
+        if errors := flow.errors.rows() + plain.errors.rows():
             self._fail("row errors", None, str(errors[:2]))
 
     async def _send(self, events):
         for (name, deletes), alike in groupby(events, lambda each: (each.table, each.deletes)):
             if (model := self._models[name]).table.kind == "finite":
                 continue
-            run, input_ = list(alike), self._flow.input(name)
+            run = list(alike)
             accepted = sum(map(model.take, run))
-            if deletes:
-                for each in run:
-                    await input_.delete(each.row["id"])
-            else:
-                receipt = await input_.send_many([each.row for each in run])
-                assert tuple(receipt) == (accepted, len(run) - accepted)
+            for input_ in (self._flow.input(name), self._plain.input(name)):
+                if deletes:
+                    for each in run:
+                        await input_.delete(each.row["id"])
+                else:
+                    receipt = await input_.send_many([each.row for each in run])
+                    assert tuple(receipt) == (accepted, len(run) - accepted)
 
     def _compare(self, when, ended=False):
         for model in self._models.values():
             model.load_into(self._oracle, ended)
         for name, query in list(self._open.items()):
-            if ended or query.is_known_at_each_step:
+            on, off = (tuples(each[name].to_arrow()) for each in (self._flow, self._plain))
+            self.outcome.counts["comparisons with the optimizer off"] += 1
+            if difference := _difference(on, off, query.is_ordered):
+                self._fail("the optimizer changed rows", name, f"at {when}: {difference}")
+            elif ended or query.is_known_at_each_step:
                 try:
                     self._compare_view(query, when, ended)
                 except duckdb.Error as error:

@@ -96,8 +96,26 @@ def _as_of(draft, left, right, ours, theirs):
 
 
 @part
+def _chain(draft, left, relation):
+    """Three to five tables in inner joins, which the optimizer may put in any order."""
+    for _ in range(2 + draft.below(3)):
+        right, tests = table(draft, relation), []
+        ours, theirs = (Scope(each.values).of("int") for each in (left, right))
+        if ours and theirs and draft.chance(0.85):
+            tests.append(f"{draft.pick(ours)} = {draft.pick(theirs)}")
+        if not tests or draft.chance(0.25):
+            tests += _on(draft, left.values, right.values)
+        left = replace(_joined(left, "", right, tests), clock=None)
+        if draft.room < 6:
+            break
+    return left
+
+
+@part
 def tables(draft, relation, readable):
     left = table(draft, relation)
+    if draft.chance(0.15 * (draft.room > 100)):
+        left = _chain(draft, left, relation)
     while draft.chance(0.25 * (draft.room > 10)):
         left = replace(_join(draft, left, table(draft, relation), readable), clock=None)
     return left

@@ -16,6 +16,7 @@ def test_random_queries_give_the_batch_answer_after_every_step(seed):
     assert not tally.faults, "\n".join(examples)
     assert tally.skipped.total() <= 4, tally
     assert tally.counts["comparisons with rows"] > 300
+    assert tally.counts["join orders replaced"] > 10
 
 
 def test_a_query_is_made_again_from_its_choices():

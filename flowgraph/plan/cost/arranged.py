@@ -22,7 +22,7 @@ class Arranged(Passing):
     written: Node = field(compare=False)
     plain: Node = field(compare=False)
     region: Region | None = field(default=None, compare=False)
-    """None for one join that has only had its resident side chosen."""
+    """None for one join that has only had its access path chosen."""
     order: Order = field(default=0, compare=False)
     kind = "join_order"
 
@@ -50,7 +50,7 @@ class Arranged(Passing):
     def detail(self) -> str:
         """As in `(sales + [stores]) + [cities]`, where a side in square brackets is resident."""
         if not (region := self.region):
-            return "the smaller side is resident"
+            return "by key, not by the index" if self.plain.kind != "join" else "smaller side first"
 
         def shown(order: Order, brackets: str) -> str:
             if isinstance(order, int):

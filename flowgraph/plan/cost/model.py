@@ -18,6 +18,7 @@ _STORE, _STORE_A_COLUMN = 110, 10
 _PROBE = 15
 _PAIR, _PAIR_A_COLUMN, _PAIR_A_DOUBLING = 12, 2, 20
 _CACHED_ROWS = 2**14
+_DOUBT = 0.01
 
 
 class Model:
@@ -57,14 +58,20 @@ class Model:
     def join(self, left: int, right: int, resident: bool) -> float:
         tests = (each for each in self.region.tests(left, right) if not self._is_key(each))
         pairs = self._rows(left | right, frozenset(tests))
-        stored = {right: self.rows(right)}
+        stored = {right: self._at_worst(right)}
         if not resident:
-            stored = {a: self.rows(a) * self._before(a, b) for a, b in permutations((left, right))}
+            sides = permutations((left, right))
+            stored = {a: self._at_worst(a) * self._before(a, b) for a, b in sides}
         probes = self.rows(left) + self.rows(right) * (not resident)
         a_pair = _PAIR + _PAIR_A_COLUMN * max(map(self._width, stored))
         a_pair += _PAIR_A_DOUBLING * log2(1 + max(stored.values()) / _CACHED_ROWS)
         storing = sum(n * (_STORE + _STORE_A_COLUMN * self._width(e)) for e, n in stored.items())
         return (storing + probes * _PROBE + pairs * a_pair) / 1e9
+
+    def _at_worst(self, side: int) -> float:
+        """To store what is left of a large source is a bet on the estimate, and so costs more."""
+        length = self._length(side)
+        return self.rows(side) if length == inf else max(self.rows(side), _DOUBT * length)
 
     def _before(self, side: int, other: int) -> float:
         """The share of a side that comes before the other has ended, and so has to be stored."""

@@ -46,6 +46,11 @@ class Statistics:
     def is_guessed(self, node: Node) -> bool:
         return bool(self._figure(f"{self._identities[node]}?", lambda: self._of(node).guessed))
 
+    def may_load(self, node: Node) -> bool:
+        """All else waits for a resident side, so it must be known to end, and keep no pace."""
+        paced = any(each.replay or each.lateness is not None for each in node.origins)
+        return node.finite and not paced and not self.is_guessed(node)
+
     def length(self, node: Node) -> float:
         """The rows of its longest source, or infinity if that is unknown."""
         if self.is_guessed(node):

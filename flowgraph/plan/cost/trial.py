@@ -82,7 +82,8 @@ class Trial:
             total, rows, partner = found
             share = total / pairs
         else:
-            share = min(guess_for_known, 0.5 / pairs) if ours else 1
+            unread = max(self._inputs[each].unread for each in (*drawn.places, added))
+            share = min(guess_for_known, 0.5 / pairs + unread * guess_for_known) if ours else 1
             rows, partner = np.divmod(spread(pairs, _CARRIED_ROWS, random), new.sample.size)
         return _Drawn(drawn.rows * new.rows * share * guess, drawn.take(rows) | {added: partner})
 

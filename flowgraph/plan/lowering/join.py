@@ -17,7 +17,7 @@ from flowgraph.plan.lowering.spatial import spatial_join
 from flowgraph.plan.lowering.work import event_time
 from flowgraph.plan.node import Node
 
-_MAY_BE_TABLE: dict[JoinKind, tuple[int, ...]] = {"inner": (1, 0), "right": (0,), "full": ()}
+MAY_BE_TABLE: dict[JoinKind, tuple[int, ...]] = {"inner": (1, 0), "right": (0,), "full": ()}
 
 
 class Side(NamedTuple):
@@ -40,7 +40,7 @@ def join(left: Side, right: Side, kind: JoinKind, conditions: Sequence[Expr]) ->
             return _within_windows(left, right, kind, conditions)
         match = match_of(kind, conditions, inputs, bound)
         return Side(Join(inputs, match, of_streams=match.band is not None), timing)
-    may_be_table = _MAY_BE_TABLE.get(kind, (1,))
+    may_be_table = MAY_BE_TABLE.get(kind, (1,))
     if left.stream or right.stream:
         table = 1 if left.stream else 0
         if table not in may_be_table:

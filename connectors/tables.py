@@ -79,7 +79,8 @@ def arrow_chunk(
         place = row % _ROWS_LOCATED
         return f"{prefix}row {start + row + 1}", contents(row - place, _ROWS_LOCATED)[place]
 
-    return chunk_of(*fitted, locate, floor=floor, progress=progress)
+    chunk = chunk_of(*fitted, locate, floor=floor, progress=progress)
+    return replace(chunk, locates_slowly=True) if callable(rows) else chunk
 
 
 class ArrowSource(Counted):

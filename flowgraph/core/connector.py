@@ -88,6 +88,8 @@ class Chunk:
     """One for each position, or none. They come back in `acknowledge`."""
     places: Indices | None = None
     """For each row, its place in `positions`. None ties all rows to the first."""
+    locates_slowly: bool = False
+    """Whether `locate` may have to read, and so belongs in a thread."""
 
 
 def empty_chunk(schema: pa.Schema) -> Chunk:

@@ -128,8 +128,11 @@ class Catalog:
 
     @property
     def views(self) -> list[Query]:
-        entries = list(self._entries.values())
-        return [self.get(name) for name, each in entries if not isinstance(each, Declaration)]
+        return [
+            self._planned.get(key) or self.get(name)
+            for key, (name, each) in list(self._entries.items())
+            if not isinstance(each, Declaration)
+        ]
 
     def recipe(self, name: str) -> Recipe | None:
         return self._entries.get(name.casefold(), (name, None))[1]

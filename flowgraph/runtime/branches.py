@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.workers import in_worker
 from flowgraph.core.time import END
+from flowgraph.core.workers import in_worker
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.driver import Driver
 from flowgraph.runtime.sequencer import Route, Step

@@ -9,8 +9,8 @@ from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.connector import Chunk, Position
 from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
-from flowgraph.core.workers import in_worker, take_core
 from flowgraph.core.time import END
+from flowgraph.core.workers import in_worker, take_core
 from flowgraph.runtime.branches import GATHERED_ROWS
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.feed import Feed

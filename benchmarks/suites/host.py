@@ -64,13 +64,17 @@ def report_memory(bench: Bench) -> None:
     )
 
 
-async def holds(flow: fg.Flow, load: Callable[[], Awaitable[None]]) -> Trial:
+async def holds_in(flow: fg.Flow, load: Callable[[], Awaitable[None]]) -> Trial:
     async def work() -> None:
         await load()
         await flow.stop()
 
     await flow.start()
-    working, late = asyncio.create_task(work()), []
+    return await holds(work)
+
+
+async def holds(work: Callable[[], Awaitable[None]]) -> Trial:
+    working, late = asyncio.ensure_future(work()), []
     while not working.done():
         start = time.perf_counter()
         await asyncio.sleep(BEAT)
@@ -81,12 +85,12 @@ async def holds(flow: fg.Flow, load: Callable[[], Awaitable[None]]) -> Trial:
 
 def reading(path: Path, in_memory: bool) -> Trial:
     flow = traffic_flow(";".join(TRAFFIC.values()), path, in_memory)
-    return asyncio.run(holds(flow, flow.wait))
+    return asyncio.run(holds_in(flow, flow.wait))
 
 
 def crossing(folder: Path) -> Trial:
     flow = crossings_flow(folder, None)
-    return asyncio.run(holds(flow, flow.wait))
+    return asyncio.run(holds_in(flow, flow.wait))
 
 
 def sending(path: Path) -> Trial:
@@ -99,7 +103,7 @@ def sending(path: Path) -> Trial:
         for row in rows:
             await agents.send(row)
 
-    return asyncio.run(holds(flow, send))
+    return asyncio.run(holds_in(flow, send))
 
 
 def fed_flow(lateness: str = "0s") -> fg.Flow:

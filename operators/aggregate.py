@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +10,14 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import Expr, compute
 from flowgraph.core.operator import Operator, Output
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.specs import Aggregation
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.marks import Marks
 from flowgraph.core.types import NULL
 from flowgraph.operators.aggregates.base import Count
 from flowgraph.operators.aggregates.groups import Aggregates
+from flowgraph.operators.aggregates.summary import Summarizer, Summary
 
 
 class Aggregate(Operator):
@@ -33,15 +36,18 @@ class Aggregate(Operator):
         self._before: list[tuple[Indices, Batch | None, Indices]] = []
         """For groups first touched together: their slots, their old rows, and those rows' slots."""
         self._places = self._table.column(np.int64)
+        self._summarizer = Summarizer(keys, calls, retracts, windowed=False)
         self.state = (self._table, *self._aggregates.state)
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         self._open_sole_group()
+        if isinstance(batch, Summary):
+            self._merge(self._touch(batch), batch)
+            return ()
+        self._summarizer.passed_over(batch)
         _, values, failures = compute(self._exprs, batch)
         if values.size:
-            slots = self._table.intern(values.select(range(self._width)))
-            if len(fresh := self._touched.mark(slots)):
-                self._remember(fresh)
+            slots = self._touch(values.select(range(self._width)))
             self._sizes.add(slots, values)
             self._aggregates.add(slots, values.select(range(self._width, values.width)))
         return failures
@@ -72,6 +78,31 @@ class Aggregate(Operator):
     def contents(self) -> Iterator[Batch]:
         for slots in self._table.slots_in_pieces():
             yield self._aggregates.results(slots, self._table.keys(slots))[0]
+
+    @property
+    def summarizes(self) -> bool:
+        return self._summarizer.is_useful
+
+    def summarize(self, batch: Batch) -> Output:
+        return self._summarizer(batch)
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        for slots in self._table.slots_in_pieces():
+            groups = Summary(self._table.keys(slots), slots, self._aggregates, self._sizes)
+            for heir, rows in heirs.of(groups):
+                own = groups.take(rows)
+                heir._merge(heir._table.intern(own), own)
+
+    def _touch(self, keys: Batch) -> Indices:
+        slots = self._table.intern(keys)
+        if len(fresh := self._touched.mark(slots)):
+            self._remember(fresh)
+        return slots
+
+    def _merge(self, slots: Indices, groups: Summary) -> None:
+        assert groups.sizes
+        self._sizes.merge(slots, groups.sizes, groups.slots)
+        self._aggregates.merge(slots, groups.aggregates, groups.slots)
 
     def _open_sole_group(self) -> None:
         if not self._width and not len(self._table):

@@ -24,6 +24,9 @@ class Filter(Operator):
         """In the order in which they are tested at present."""
         self._batches, self._next_trial = 0, 1
 
+    def is_pure(self, port: int) -> bool:
+        return True
+
     def on_batch(self, port: int, batch: Batch) -> Output:
         if len(self.conditions) > 1 and batch.size > _FEW_ROWS:
             self._batches += 1

@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import Expr, compute
 from flowgraph.core.operator import Failure, Operator, Output
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.specs import Match
 from flowgraph.core.state.bag import Bag
 from flowgraph.core.state.deadlines import Deadlines
@@ -126,6 +128,23 @@ class Join(Operator):
         bag = self._sides[port].bag
         return map(bag.rows, bag.table.slots_in_pieces())
 
+    @property
+    def divides(self) -> bool:
+        return not len(self._waiting)
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        heirs.all[0].counts = self.counts
+        for port, side in enumerate(self._sides):
+            heirs.all[0]._sides[port].failed = side.failed
+            for heir in heirs.all:
+                heir._sides[port].ended = side.ended
+            timeless = ((each, each) for each in side.bag.table.slots_in_pieces())
+            for slots, ends in side.expiry.release(END) if self._match.band else timeless:
+                keys = self._table.keys(side.bag.groups(slots))
+                for heir, rows in heirs.of(keys.select(range(len(self._match.left_keys)))):
+                    stored = side.bag.rows(slots[rows]), side.partners.values[slots[rows]]
+                    heir._store(port, heir._table.intern(keys.take(rows)), *stored, ends[rows])
+
     def _stores(self, port: int) -> bool:
         """Whether a later row of the other input could meet this one's."""
         match = self._match
@@ -153,13 +172,20 @@ class Join(Operator):
         if side.alone and shown.any():
             yield self._alone(port, batch.filter(shown), partners[shown] != 0)
         if groups is not None:
-            slots = side.bag.place(groups, batch)
-            side.partners.values[slots] = partners
-            if band:
-                fresh = side.known.first_rows(slots)
-                side.expiry.add(slots[fresh], times[fresh] + side.reach[1])
-            if len(side.bag.change(slots, groups, batch.counts())):
-                self._free_empty(groups)
+            self._store(port, groups, batch, partners, times + side.reach[1] if band else times)
+
+    def _store(
+        self, port: int, groups: Indices, batch: Batch, partners: Indices, ends: Indices
+    ) -> None:
+        """With a band, `ends` has the latest time that each row's partner can have."""
+        side = self._sides[port]
+        slots = side.bag.place(groups, batch)
+        side.partners.values[slots] = partners
+        if self._match.band:
+            fresh = side.known.first_rows(slots)
+            side.expiry.add(slots[fresh], ends[fresh])
+        if len(side.bag.change(slots, groups, batch.counts())):
+            self._free_empty(groups)
 
     def _keyed(self, keys: Batch, times: Indices, ahead: int) -> Batch:
         if not self._match.band:

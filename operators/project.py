@@ -11,6 +11,9 @@ class Project(Operator):
     def __init__(self, exprs: Sequence[Expr]) -> None:
         self._exprs = exprs
 
+    def is_pure(self, port: int) -> bool:
+        return True
+
     def on_batch(self, port: int, batch: Batch) -> Output:
         _, values, failures = compute(self._exprs, batch)
         return [*failures, values]

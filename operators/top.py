@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +8,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import GREATEST
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.specs import Cut
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.marks import Marks
@@ -60,6 +62,13 @@ class Top(Operator):
     def contents(self) -> Iterator[Batch]:
         for groups in self._table.slots_in_pieces():
             yield from self._leaders(groups, settle=False).pieces()
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        bag = self._ranking.bag
+        for batch in map(bag.rows, bag.table.slots_in_pieces()):
+            for heir, rows in heirs.of(batch.select(self._cut.partition)):
+                own = batch.take(rows)
+                heir._ranking.add(heir._table.intern(own.select(self._cut.partition)), own)
 
     def _leaders(self, groups: Indices, settle: bool) -> Batch:
         cut, bag = self._cut, self._ranking.bag

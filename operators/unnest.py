@@ -11,6 +11,9 @@ class Unnest(Operator):
     def __init__(self, items: Expr) -> None:
         self._items = items
 
+    def is_pure(self, port: int) -> bool:
+        return True
+
     def on_batch(self, port: int, batch: Batch) -> Output:
         batch, values, failures = compute([self._items], batch)
         yield from failures

@@ -1,10 +1,12 @@
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Operator, Output
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.latest import Latest
 from flowgraph.core.state.marks import Marks
@@ -44,3 +46,8 @@ class Upsert(Operator):
 
     def contents(self) -> Iterator[Batch]:
         return map(self._latest.rows.keys, self._latest.rows.slots_in_pieces())
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        for batch in self.contents():
+            for heir, rows in heirs.of(batch.select(self._key)):
+                heir.on_batch(0, batch.take(rows))

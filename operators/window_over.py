@@ -1,10 +1,13 @@
 from collections.abc import Sequence
+from typing import Self
 
 from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Operator, Output
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.state.keys import number_groups
 from flowgraph.core.state.pile import Pile
+from flowgraph.core.time import END
 from flowgraph.core.windows import Tumbling
 from flowgraph.operators.analytics.partitions import Clause
 
@@ -32,3 +35,8 @@ class WindowOver(Operator):
 
     def watermark(self, watermarks: Sequence[int]) -> int:
         return self._window.open_from(watermarks[0])
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        for batch, starts in self._pile.release(END):
+            for heir, rows in heirs.of(batch.select(self._clause.partition)):
+                heir._pile.add(batch.take(rows), starts[rows])

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import Ints, kernel
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import GREATEST, rough_words
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.specs import Cut
 from flowgraph.core.state.keys import number_groups
 from flowgraph.core.state.pile import Pile
@@ -55,6 +57,11 @@ class WindowTop(Operator):
 
     def watermark(self, watermarks: Sequence[int]) -> int:
         return self._window.open_from(watermarks[0])
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        for batch, starts in self._pile.release(END):
+            for heir, rows in heirs.of(batch.select(self._cut.partition)):
+                heir._pile.add(batch.take(rows), starts[rows])
 
     def _partitions(self, rows: Batch, starts: Indices) -> Indices:
         return number_groups(rows.select(self._cut.partition).beside([arrays.column(starts)]))

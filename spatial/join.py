@@ -59,6 +59,12 @@ class SpatialJoin(Operator):
         """An index is built when it is first asked."""
         return not (self._is_warm and self._table.nearby.locates) or self._roster.is_stale
 
+    def is_pure(self, port: int) -> bool:
+        """Only points gain by that: other geometries take turns at the prepared members."""
+        spec = self._spec
+        looks_up = port == 1 - spec.side and self._is_ready and not spec.revises
+        return looks_up and spec.makes_points and self._table.nearby.locates
+
     def watermark(self, watermarks: Sequence[int]) -> int:
         held = len(self._waiting) or self._spec.revises
         return BEGINNING if held else watermarks[1 - self._spec.side]

@@ -1,6 +1,8 @@
 """Which members of a set stand in some way to each geometry of a column."""
 
+import threading
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +30,10 @@ class Nearby:
         kinds = shapely.get_type_id(snapshot.geometries)
         self.locates = predicate in TAKES_BORDER and bool(np.isin(kinds, _REGIONS).all())
         self._are_points = bool(np.isin(kinds, [_KINDS.MISSING, _KINDS.POINT]).all())
+        self._searching = threading.Lock()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @cached_property
     def _members(self) -> Geometries:
@@ -51,6 +57,12 @@ class Nearby:
         self, shapes: Geometries, places: Indices, reach: Metres
     ) -> tuple[Indices, Indices, Metres | None]:
         """The same for any geometries. For dwithin, all pairs within `reach` and their metres."""
+        with self._searching:
+            return self._search(shapes, places, reach)
+
+    def _search(
+        self, shapes: Geometries, places: Indices, reach: Metres
+    ) -> tuple[Indices, Indices, Metres | None]:
         rows, members = self._tree.query(_boxes(shapes.bounds[places], reach))
         order = np.lexsort([members, rows])
         rows, members = rows[order], members[order]

@@ -43,6 +43,9 @@ class Passes(Operator):
     def is_slow(self, rows: int) -> bool:
         return rows > 0  # One route may have a million points.
 
+    def is_pure(self, port: int) -> bool:
+        return not (port or self._roster.is_stale)
+
     def watermark(self, watermarks: Sequence[int]) -> int:
         return watermarks[0]
 

@@ -1,6 +1,8 @@
 """The operator behind `crossings`."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.kernel import FloatGrid, IntGrid
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.saved import Saved
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.state.encoding import RowCodec
 from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.pile import Pile
@@ -21,10 +24,11 @@ from flowgraph.core.types import FLOAT, TEXT, TIMESTAMP
 from flowgraph.spatial import tracks
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.crossings import CrossingsSpec
+from flowgraph.spatial.hits import find_hits
 from flowgraph.spatial.recent import RecentPings
 from flowgraph.spatial.silence import Silence
 from flowgraph.spatial.tiles import INSIDE, OUTSIDE
-from flowgraph.spatial.trace import Marks, trace
+from flowgraph.spatial.trace import trace
 
 _PIECE = 16_384
 _SLOW_ROWS = 16_384
@@ -44,7 +48,7 @@ class Crossings(Operator):
 
     kept = (
         *("_roster", "_keys", "_tracks", "_places", "_stays"),
-        *("_held", "_recent", "_watermark", "_clock"),
+        *("_held", "_recent", "_watermark", "clock"),
     )
 
     def __init__(self, spec: CrossingsSpec) -> None:
@@ -55,14 +59,14 @@ class Crossings(Operator):
         self._tracks = self._keys.column(np.int64, width=tracks.TRACK_WIDTH)
         self._places = self._keys.column(np.float64, width=tracks.PLACE_WIDTH)
         self._stays, self._held, self._recent = tracks.Stays(), Pile(), RecentPings()
-        self.state = (self._keys, self._stays, self._held, self._recent, *self._roster.state)
+        self._list_state()
         self._arrived: list[Batch] = []
         self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)
         self._ways = np.empty((2 * _PIECE, 4))
         self._refused = np.empty(_PIECE, np.uint8)
         self._limits = spec.max_gap or END, spec.max_speed or 0.0, spec.dwell
         self._silence = Silence(self._keys, spec.max_gap) if spec.max_gap else None
-        self._watermark = self._clock = BEGINNING
+        self._watermark = self.clock = BEGINNING
         self._most_pings = _SPARE_PINGS
 
     def save(self) -> Saved:
@@ -97,6 +101,8 @@ class Crossings(Operator):
             if not len(good):
                 return
             batch, lon, lat = batch.take(good), lon[good], lat[good]
+        if self._spec.max_gap:
+            self.clock = max(self.clock, int(self._times(batch).max()))
         if self._spec.in_order:
             yield from self._advance(batch, self._slots(batch), self._times(batch), lon, lat)
             return
@@ -125,9 +131,32 @@ class Crossings(Operator):
         if watermark == END:
             yield from self._end_tracks(self._keys.slots())
         elif self._silence:
-            self._watermark, self._clock = watermark, max(self._clock, watermark)
+            self._watermark, self.clock = watermark, max(self.clock, watermark)
             if len(silent := self._silence.due(self._tracks.values[:, tracks.HEARD], watermark)):
                 yield from self._end_tracks(silent)
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        self._hold()
+        self._forget_pings()
+        for heir in heirs.all:
+            heir._roster, heir._recent = deepcopy((self._roster, self._recent))
+            heir._watermark, heir.clock = self._watermark, self.clock
+            heir._read_regions()
+            heir._list_state()
+        slots = self._keys.slots()
+        for heir, rows in heirs.of(keys := self._keys.keys(slots)):
+            old, new = slots[rows], heir._keys.intern(keys.take(rows))
+            heir._tracks.values[new] = self._tracks.values[old]
+            heir._places.values[new] = self._places.values[old]
+            owners = np.full(len(self._tracks.values), -1)
+            owners[old] = new
+            heir._stays.inherit(self._stays, owners)
+        for batch, times in self._held.release(END):
+            for heir, rows in heirs.of(batch.select([self._spec.key])):
+                heir._held.add(batch.take(rows), times[rows])
+
+    def _list_state(self) -> None:
+        self.state = (self._keys, self._stays, self._held, self._recent, *self._roster.state)
 
     def whereabouts(self, most: int) -> tuple[pa.Array, FloatGrid, int, Indices]:
         """Some keys and their last places, how many there are, and the region of every stay."""
@@ -139,7 +168,6 @@ class Crossings(Operator):
         self._index = self._roster.snapshot.index
         self._regions = self._roster.rows.select(self._spec.regions.shown).weighted(None)
         self.regions = self._roster.snapshot, self._regions  # As one, for a map to read.
-        self._marks = Marks(self._index.depth)
 
     def _revise(self) -> Iterator[Batch]:
         """Judge each key's last ping by the new regions. On a border it keeps its side."""
@@ -162,7 +190,7 @@ class Crossings(Operator):
         moves, ways = self._standing(slots[keys], tracks.REVISE)
         marks = np.column_stack([np.arange(len(keys)), members, np.full(len(keys), side)])
         where = np.column_stack([np.ones(len(keys)), ways[:, :2]])
-        return self._follow(moves, ways, 0, len(keys), marks, where)
+        return self._follow(moves, ways, marks, where)
 
     def _standing(self, slots: Indices, kind: int) -> tuple[IntGrid, FloatGrid]:
         """Moves and ways that stay at the keys' last pings."""
@@ -215,8 +243,6 @@ class Crossings(Operator):
         spec = self._spec
         if len(self._recent) > self._most_pings:
             self._forget_pings()
-        if spec.max_gap:
-            self._clock = max(self._clock, int(times.max()))
         remembered, driven = batch.select(self._remembered), _NOT_MEASURED
         if spec.measured:
             driven = np.zeros(batch.size)  # Each piece is filled before its events are made.
@@ -251,7 +277,7 @@ class Crossings(Operator):
         """Free keys that no ping can join any more. Only those silent for long are lost."""
         moves, ways = self._standing(slots, tracks.CUT if self._spec.measured else tracks.FINISH)
         gap = self._spec.max_gap or END // 2
-        lost = moves[:, tracks.SINCE] + gap < self._clock
+        lost = moves[:, tracks.SINCE] + gap < self.clock
         moves[lost, tracks.KIND] = tracks.LOSE
         moves[lost, tracks.UNTIL] += gap
         yield from self._events(moves, ways)
@@ -272,25 +298,19 @@ class Crossings(Operator):
             self._most_pings = 2 * len(self._recent) + _SPARE_PINGS
 
     def _events(self, moves: IntGrid, ways: FloatGrid) -> Iterator[Batch]:
-        first = 0
-        while first < len(moves):
-            marks = self._marks
-            scratch = marks.stack, marks.hits, marks.fractions, marks.ints, marks.floats
-            stop, count = trace(self._index.layout, moves, ways, first, *scratch)
-            if stop == first:
-                self._marks = Marks(self._index.depth, 2 * len(marks.ints))
-                continue
-            yield from self._follow(moves, ways, first, stop, marks.ints[:count], marks.floats)
-            first = stop
+        while len(moves):
+            done, hits = find_hits(self._index, moves, ways)
+            yield from self._follow(moves[:done], ways, *trace(moves, ways, hits))
+            moves, ways = moves[done:], ways[done:]
 
     def _follow(
-        self, moves: IntGrid, ways: FloatGrid, first: int, stop: int, marks: IntGrid, at: FloatGrid
+        self, moves: IntGrid, ways: FloatGrid, marks: IntGrid, at: FloatGrid
     ) -> Iterator[Batch]:
         stays = self._stays
         room = 2 * len(marks) + stays.reserve(len(marks))
         events, spots = np.empty((tracks.EVENT_WIDTH, room), np.int64), np.empty((2, room))
         state = self._spec.dwell, self._tracks.values, stays.table, stays.places
-        size = tracks.follow(moves, ways, first, stop, marks, at, *state, events, spots)
+        size = tracks.follow(moves, ways, marks, at, *state, events, spots)
         for start in range(0, size, BATCH_ROWS):
             part = slice(start, min(start + BATCH_ROWS, size))
             yield self._assemble(events[:, part].copy(), spots[:, part].copy())

@@ -10,10 +10,11 @@ from flowgraph.core.saved import Saved
 from flowgraph.core.state.saving import expect, fields, rows_like
 from flowgraph.core.time import SECOND
 from flowgraph.spatial.compiling import ZERO, helper, kernel
+from flowgraph.spatial.hits import CLEAR, STEP
 from flowgraph.spatial.patches import is_clear, look_ahead
 from flowgraph.spatial.points import EARTH_RADIUS
 from flowgraph.spatial.tiles import BORDER, INSIDE, Index
-from flowgraph.spatial.trace import CLEAR, FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP
+from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE
 
 EVENTS = ("start", "enter", "exit", "touch", "lost", "end")
 _START, _ENTER, _EXIT, _TOUCH, _LOST, _END = range(6)
@@ -70,6 +71,14 @@ class Stays:
         self.places = np.concatenate([self.places[:1], places])
         free = (~self._are_used()).nonzero()[0]
         self.table[free, NEXT], self.table[0, _IN_USE] = np.roll(free, -1), len(links)
+
+    def inherit(self, other: "Stays", owners: Ints) -> None:
+        """Take those of some keys. `owners` has each of its keys' slots here, or -1."""
+        table = other.table[1:].copy()
+        used = other._are_used()[1:]
+        table[used, OWNER] = owners[table[used, OWNER]]
+        table[table[:, OWNER] < 0] = 0
+        self.restore({"table": table, "places": other.places[1:]})
 
     def renumber(self, members: Ints) -> None:
         """Give each stay's region its new number."""
@@ -254,8 +263,6 @@ def _confirm(
 def follow(
     moves: IntGrid,
     ways: FloatGrid,
-    first: int,
-    stop: int,
     marks: IntGrid,
     where: FloatGrid,
     dwell: int,
@@ -270,7 +277,7 @@ def follow(
     It needs a free stay for each mark, and room for two events a mark and one for each stay in use.
     """
     size, mark = ZERO, 0
-    for move in range(first, stop):
+    for move in range(len(moves)):
         kind, slot, ping = moves[move, KIND], moves[move, SLOT], moves[move, PING]
         since, until = moves[move, SINCE], moves[move, UNTIL]
         while mark < len(marks) and marks[mark, MOVE] == move:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import flowgraph as fg
+import tests.flow_settings  # noqa: F401
 from flowgraph.core.batch import Batch
 
 T0 = datetime(2024, 1, 1, tzinfo=UTC)

@@ -27,8 +27,8 @@ from flowgraph.core.errors import PlanError, suggest
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import SECOND, Duration, parse_duration
-from flowgraph.live import notebook_cells
 from flowgraph.core.workers import parse_workers
+from flowgraph.live import notebook_cells
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.cost.chooser import Chooser
 from flowgraph.plan.cost.statistics import Statistics
@@ -385,7 +385,9 @@ class Flow(Runnable, Showing):
         reports = self.rejected._published, self.errors._published
         durability = self._checkpoint, self._interval
         learnt = self._identities, self._notes, self._figures
-        return Settings(*reports, self._memory, self._wall, *durability, *learnt, workers=self._workers)
+        return Settings(
+            *reports, self._memory, self._wall, *durability, *learnt, workers=self._workers
+        )
 
     async def _job(self) -> Job:
         catalog, deliveries = self._catalog, self._deliveries

@@ -46,6 +46,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--checkpoint-interval", metavar="TIME", default="1s", help="(default: %(default)s)"
     )
+    _add_workers(run)
     run.add_argument("--memory", metavar="SIZE", help="the most state to hold, such as 2GB")
     run.add_argument(
         "--rows",
@@ -58,6 +59,7 @@ def parser() -> argparse.ArgumentParser:
 
     explain = commands.add_parser("explain", help="show the graph that a script becomes")
     _add_script(explain)
+    _add_workers(explain)
     explain.add_argument("--format", choices=("text", "mermaid", "json"), default="text")
     explain.add_argument(
         "--analyze", action="store_true", help="run it with no sinks, and show rows, time and state"
@@ -77,6 +79,12 @@ def parser() -> argparse.ArgumentParser:
     connectors.add_argument("scheme", nargs="?", help="only this one, such as kafka")
     add_geo_commands(commands.add_parser("geo", help="analyse curves, regions and points"))
     return top
+
+
+def _add_workers(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--workers", metavar="N", type=_positive, help="the cores to use (default: all)"
+    )
 
 
 def _add_script(command: argparse.ArgumentParser) -> None:

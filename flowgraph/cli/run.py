@@ -22,7 +22,7 @@ _LINES_AROUND_ROWS = 4
 
 def main(args: Namespace) -> Status:
     durable = {"checkpoint": args.checkpoint, "checkpoint_interval": args.checkpoint_interval}
-    flow = define(Flow(memory=args.memory, **durable), args)
+    flow = define(Flow(workers=args.workers, memory=args.memory, **durable), args)
     require_sources(flow, args)
     places = attach_sinks(flow, args)
     out, log = Screen(), Screen(stderr=True)

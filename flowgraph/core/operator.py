@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 from flowgraph.core.batch import Batch
 from flowgraph.core.state.saving import Kept
+from flowgraph.core.time import BEGINNING
+
+if TYPE_CHECKING:
+    from flowgraph.core.sharding import Heirs
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,9 @@ class Operator(Kept):
     """All that grows with the data. It counts against the flow's memory budget."""
     calls_python = False
     """Whether it runs a user's code, which may take any time, and so always in a thread."""
+    clock = BEGINNING
+    """The latest time among its rows, if it goes by that. Before `on_step`, every shard's is set to
+    the greatest."""
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         """Take a batch, which is never empty, from input number `port`."""
@@ -83,3 +90,28 @@ class Operator(Kept):
     def is_slow(self, rows: int) -> bool:
         """Whether a call on this many rows belongs in a thread, whatever the size of the state."""
         return False
+
+    def is_pure(self, port: int) -> bool:
+        """Whether `on_batch` now only reads its state, so that calls of it may overlap."""
+        return False
+
+    @property
+    def summarizes(self) -> bool:
+        return False
+
+    def summarize(self, batch: Batch) -> Output:
+        """Fewer rows, which `on_batch` takes to the same effect. Calls of it may overlap."""
+        raise NotImplementedError
+
+    @property
+    def shards(self) -> Sequence["Operator"]:
+        """The operators that hold its state."""
+        return (self,)
+
+    @property
+    def divides(self) -> bool:
+        return type(self).divide is not Operator.divide
+
+    def divide(self, heirs: "Heirs[Self]") -> None:
+        """Between two steps, hand each key's state to a new operator. That uses it up."""
+        raise NotImplementedError

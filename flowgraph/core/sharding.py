@@ -4,7 +4,9 @@ Checkpoints and other processes rely on the answer, so the hash is a stored form
 `n` owns a range of hashes, which is that of shards `i * f` to `i * f + f - 1` of `n * f`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -17,6 +19,23 @@ from flowgraph.core.state.encoding import RowCodec
 
 _LOW = 0xFFFFFFFF
 _MIXER = -0xAE502812AA7333  # MurmurHash3's. With KeyTable's, a shard's keys would crowd its table.
+_Heir = TypeVar("_Heir")
+
+
+@dataclass(frozen=True)
+class Heirs(Generic[_Heir]):
+    """The new shards that take the place of one. They are numbered from `first`, of `count`."""
+
+    all: list[_Heir]
+    first: int
+    count: int
+
+    def of(self, keys: Batch) -> Iterator[tuple[_Heir, Indices]]:
+        """Each that owns some of the keys, with their rows."""
+        order, starts = _sort(shards_of(keys, self.count), self.count)
+        for shard, heir in enumerate(self.all, self.first):
+            if len(rows := order[starts[shard] : starts[shard + 1]]):
+                yield heir, rows
 
 
 def shards_of(keys: Batch, count: int, salt: int = 0) -> Indices:

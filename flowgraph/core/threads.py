@@ -64,13 +64,28 @@ def until_stopped(items: Iterable[_Result]) -> Iterator[_Result]:
 @contextlib.asynccontextmanager
 async def own_threads() -> AsyncIterator[ThreadPoolExecutor]:
     """Give `in_thread` its own pool in this task and those it starts, and end the pool after."""
+    async with pool_of(64) as pool:
+        token = _pool.set(pool)
+        try:
+            yield pool
+        finally:
+            _pool.reset(token)
+
+
+@contextlib.asynccontextmanager
+async def pool_of(
+    size: int, set_up: Callable[[], None] = lambda: None
+) -> AsyncIterator[ThreadPoolExecutor]:
     stopped: list[bool] = []
-    pool = ThreadPoolExecutor(64, "flowgraph", lambda: setattr(_this_thread, "stopped", stopped))
-    token = _pool.set(pool)
+
+    def begin() -> None:
+        _this_thread.stopped = stopped
+        set_up()
+
+    pool = ThreadPoolExecutor(size, "flowgraph", begin)
     try:
         yield pool
     finally:
-        _pool.reset(token)
         stopped.append(True)
         pool.shutdown(wait=False, cancel_futures=True)
         with anyio.move_on_after(_PATIENCE, shield=True):  # A thread that is stuck is abandoned.

@@ -1,7 +1,8 @@
 """How a node's work can be divided among copies of its operator, and where rows must move.
 
-Every copy takes every step, with the same watermarks. Their outputs add up to the node's, and the
-least of their watermarks is its own. Whether a user's code may be copied is not decided here.
+Every copy takes every step, with the same watermarks and `clock`. Their outputs add up to the
+node's, and the least of their watermarks is its own. Whether a user's code may be copied is not
+decided here.
 """
 
 from collections.abc import Iterable, Sequence
@@ -84,7 +85,7 @@ def _needs(node: Node) -> tuple[Split, ...]:
         case keyed.Top():
             return columns(node.cut.partition)
         case keyed.Over():
-            return columns(node.partition)
+            return columns(node.in_order_per or node.partition)
         case rowwise.Upsert() | python.Keyed():
             return columns(node.key)
         case spatial.Crossings():
@@ -95,7 +96,7 @@ def _needs(node: Node) -> tuple[Split, ...]:
             return _around(node, 0)
         case spatial.SpatialJoin():
             return _around(node, 1 - node.spec.side)
-        case joining.Join(match=match) if match.left_keys:
+        case joining.Join(match=match) if match.left_keys and not node.in_order_per:
             return match.left_keys, match.right_keys
         case joining.Join(match=match) if match.kind != "full":
             is_right = match.kind == "right" or (match.kind == "inner" and match.table == 0)

@@ -163,7 +163,9 @@ class Driver(Station):
             await take_core()
         aside = in_thread if self.operator.calls_python else in_worker
         while True:
-            made, done = await aside(self._pull, outputs, rows) if slow else self._pull(outputs, rows)
+            made, done = (
+                await aside(self._pull, outputs, rows) if slow else self._pull(outputs, rows)
+            )
             if failures := [each for each in made if isinstance(each, Failure)]:
                 self._report(failures)
             for output in made:

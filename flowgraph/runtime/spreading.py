@@ -1,7 +1,6 @@
 """When an operator's work is worth spreading over the workers."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from flowgraph.core.batch import Batch
@@ -9,9 +8,8 @@ from flowgraph.core.expr import compute
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.workers import hands, worker_count
 from flowgraph.operators.slicing import in_slices
-from flowgraph.plan.exchanges import emitted_by, is_costly, is_worth_sharding, shard_keys
+from flowgraph.plan.exchanges import is_costly, is_worth_sharding
 from flowgraph.plan.node import Node
-from flowgraph.runtime.build import build
 
 if TYPE_CHECKING:
     from flowgraph.operators.sharded import Sharding
@@ -36,15 +34,6 @@ class Thresholds:
 
 THRESHOLDS = Thresholds()
 _FIRST_SHARDS, _MOST_SHARDS = 4, 16  # Between their kernels, shards take turns at the GIL.
-
-
-def sharding_of(node: Node) -> "Sharding | None":
-    """Slow: it may load kernels."""
-    if not (keys := shard_keys(node)):
-        return None
-    from flowgraph.operators.sharded import Sharding
-
-    return Sharding(partial(build, node), keys, emitted_by(node))
 
 
 def is_worth_a_worker(rows: int, seconds: float) -> bool:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from flowgraph.plan.exchanges import emitted_by, shard_keys
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
 from flowgraph.runtime.build import build, load_kernels
@@ -10,7 +11,7 @@ from flowgraph.runtime.history import History, Past
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.resuming import Resumption
 from flowgraph.runtime.sources import Sources
-from flowgraph.runtime.spreading import Load, sharding_of
+from flowgraph.runtime.spreading import Load
 
 
 class Workforce:
@@ -69,5 +70,8 @@ class Workforce:
 
 
 def _running(node: Node) -> Running:
-    sharding = sharding_of(node)
-    return Running(build(node), sharding, sharding and Load(node))
+    if not (keys := shard_keys(node)):
+        return Running(build(node))
+    from flowgraph.operators.sharded import Sharding  # It loads kernels.
+
+    return Running(build(node), Sharding(partial(build, node), keys, emitted_by(node)), Load(node))

@@ -1,0 +1,27 @@
+"""Other defaults for every Flow of a test: FLOWGRAPH_TEST_SETTINGS="workers=4 memory=1MB"."""
+
+import os
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from flowgraph import Flow
+from flowgraph.runtime import spreading
+
+EAGER = spreading.Thresholds(1, 1e-9, 0, 0, 0, 0, 0)
+"""So that even single rows take the paths that are meant for large batches."""
+
+
+@contextmanager
+def flow_settings(text):
+    pairs = (each.split("=") for each in text.split())
+    settings = {name: int(value) if value.isdigit() else value for name, value in pairs}
+    assert settings.keys() <= Flow.__init__.__kwdefaults__.keys()
+    with ExitStack() as patches:
+        patches.enter_context(patch.dict(Flow.__init__.__kwdefaults__, settings))
+        if "workers" in settings:
+            patches.enter_context(patch.object(spreading, "THRESHOLDS", EAGER))
+        yield
+
+
+_from_environment = flow_settings(os.environ.get("FLOWGRAPH_TEST_SETTINGS", ""))
+_from_environment.__enter__()

@@ -105,10 +105,9 @@ class Feed:
 def _make(look: Look, spent: float) -> _Made:
     started = thread_time()
     try:
-        state = look.make()
+        json = msgspec.json.encode(state := look.make())
     except Exception as error:
-        state = _problem(error)
-    json = msgspec.json.encode(state)
+        json = msgspec.json.encode(state := _problem(error))
     return _Made(state, json, spent + thread_time() - started)
 
 

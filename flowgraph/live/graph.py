@@ -1,15 +1,18 @@
 """A flow's operators, with the rates that follow from their counters."""
 
+import json
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from flowgraph.live.feed import Feed, Look, Panel, State
 from flowgraph.live.reading import spelled
+from flowgraph.runtime.stats import OperatorStats, Stats
 
 if TYPE_CHECKING:
-    from flowgraph.api import Flow, Stats
+    from flowgraph.api import Flow
 
 _RATE_SECONDS = 2
 
@@ -19,6 +22,8 @@ def graph(flow: "Flow") -> Panel:
 
     def look() -> Look:
         now, stats = monotonic(), flow.stats()
+        if stats.status == "new":
+            return Look([each._query for each in flow.views.values()], partial(_planned, flow))
         if past and _shape(past[-1][1]) != _shape(stats):  # The same id is another operator now.
             past.clear()
         past.append((now, stats))
@@ -31,11 +36,18 @@ def graph(flow: "Flow") -> Panel:
     return Panel("graph", (Feed(look),), flow._run)
 
 
-def _shape(stats: "Stats") -> list[object]:
+def _planned(flow: "Flow") -> State:
+    nodes = json.loads(flow.explain("json"))["nodes"]
+    idle = [OperatorStats(e["id"], e["kind"], e["detail"], e["inputs"]) for e in nodes]
+    stats = replace(flow.stats(), operators=idle)
+    return _state(stats, stats, 0, 0)
+
+
+def _shape(stats: Stats) -> list[object]:
     return [(each.id, each.kind, each.detail) for each in stats.operators]
 
 
-def _state(stats: "Stats", before: "Stats", per_second: float, errors: int) -> State:
+def _state(stats: Stats, before: Stats, per_second: float, errors: int) -> State:
     nodes = [
         {
             "id": now.id,

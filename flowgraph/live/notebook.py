@@ -43,7 +43,10 @@ def _display(bundle: dict[str, Any], **options: Any) -> Any:
 
 
 def _still(panel: Panel, widget: "Widget") -> dict[str, str]:
-    html = f'<div class="{widget.still}">{still(panel)}</div>'
+    # Without its kernel, JupyterLab would say that the widget above is missing.
+    missing = f".jp-OutputArea-child:has(+ * .{widget.still}) > .jupyter-widgets:not(:has(*))"
+    style = f"<style>{missing} {{ display: none }}</style>"
+    html = f'<div class="{widget.still}">{style}{still(panel)}</div>'
     return {"text/html": html, "text/plain": f"<{panel.kind}>"}
 
 

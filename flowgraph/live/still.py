@@ -111,7 +111,8 @@ def _path(points: NDArray[np.float64]) -> str:
 
 def _map(outline: State, shade: State | None, traffic: State | None) -> str:
     trucks = np.reshape(traffic["places"] if traffic else [], (-1, 2))
-    if "drawn" not in outline:  # The regions seldom change, and are most of the work.
+    # The regions seldom change, and are most of the work.
+    if "drawn" not in outline or not outline["members"]:
         outline["drawn"] = _regions(outline, trucks)
     place, paths = outline["drawn"]
     shades = np.full(len(paths), np.nan)

@@ -108,7 +108,7 @@ async def test_widgets_change_after_their_cells_have_returned(page, lab, tmp_pat
     await expect(page.get_by_text("| Idle")).to_be_visible()
     for run in (1, 2):
         await page.get_by_role("menuitem", name="Run", exact=True).click()
-        await page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        await page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()
         await expect(page.locator(".jp-OutputPrompt").last).to_have_text(f"[{5 * run}]:")
         await changes(card(page, "Graph").locator(".note"))
         await changes(card(page, "entries").locator(".value").first)

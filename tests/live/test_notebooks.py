@@ -1,8 +1,14 @@
+import asyncio
+import contextvars
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from flowgraph.live import notebook as transport
+from flowgraph.live.widget import Widget
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SHOWN = {
@@ -70,3 +76,20 @@ def test_running_a_cell_again_replaces_what_it_made():
     *_, left, _, _, views = execute(nbformat.v4.new_notebook(cells=list(cells)))
     assert left == "[False, False, True] 1 1\n"
     assert len(views.split()) == 3
+
+
+async def test_frames_stop_until_a_browser_answers(monkeypatch):
+    monkeypatch.setattr(transport, "FRAME_SECONDS", 0)
+    monkeypatch.setattr(transport, "still", str)
+    feed = SimpleNamespace(json=b"0", poll=lambda: setattr(feed, "json", feed.json + b"0"))
+    panel = SimpleNamespace(kind="table", feeds=[feed], is_over=False)
+    cells = SimpleNamespace(is_busy=False, context=contextvars.Context())
+    widget, picture = Widget(panel, "still"), SimpleNamespace(update=lambda *_, raw: None)
+    pump = asyncio.create_task(transport._pump(panel, widget, picture, cells))
+    for answer, frames in ((0, 30), (10, 40), (40, 70)):
+        widget._handle_custom_msg(answer, [])
+        for _ in range(200):
+            await asyncio.sleep(0)
+        assert widget.frame == frames
+    pump.cancel()
+    widget.close()

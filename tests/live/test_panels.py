@@ -176,6 +176,13 @@ async def test_a_picture_follows_a_view_that_is_replaced():
     assert [each["kind"] for each in nodes] == ["source", "project", "view"]
 
 
+async def test_a_flow_shows_its_graph_before_it_starts():
+    flow, _ = trucks_flow()
+    planned = (await states(graph(flow)))["graph"]["nodes"]
+    async with flow:
+        assert [e["detail"] for e in planned] == [e.detail for e in flow.stats().operators]
+
+
 async def test_stills_keep_text_as_text():
     flow, pings = trucks_flow()
     flow.sql("CREATE VIEW \"<b>\" AS SELECT ts, region_id, lon FROM events WHERE truck <> '<i>'")

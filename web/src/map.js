@@ -27,7 +27,7 @@ class MapView {
     card.body.append(area, ...Object.values(parts));
     const map = L.map(area, {
       preferCanvas: true, zoomControl: false, attributionControl: false, zoomAnimation: false,
-      trackResize: false, zoomSnap: 0, wheelPxPerZoomLevel: 40, maxZoom: 20, center: [20, 0], zoom: 1,
+      scrollWheelZoom: false, trackResize: false, zoomSnap: 0, wheelPxPerZoomLevel: 40, maxZoom: 20, center: [20, 0], zoom: 1,
     });
     Object.assign(this, parts, { card, map, pen: parts.canvas.getContext("2d"), tip: tooltip(card.body) });
     Object.assign(this, { regions: new Regions(map, card), trucks: new Traffic() });
@@ -40,7 +40,11 @@ class MapView {
     const steer = (action) => () => ((this.isSteered = true), action());
     const zoom = [button("−", steer(() => map.zoomOut())), button("+", steer(() => map.zoomIn()))];
     card.header.append(h(".tools", cells, button("Fit", () => this.#fit()), ...zoom));
-    for (const event of ["pointerdown", "wheel", "keydown"]) area.addEventListener(event, steer(() => {}), { passive: true });
+    for (const event of ["pointerdown", "keydown"]) area.addEventListener(event, steer(() => {}));
+    area.addEventListener("wheel", () => (this.isSteered ||= map.scrollWheelZoom.enabled()), { passive: true });
+    // A page that scrolls under a resting pointer must not get caught on the map.
+    area.addEventListener("pointermove", (e) => (e.movementX || e.movementY) && map.scrollWheelZoom.enable());
+    area.addEventListener("pointerleave", () => map.scrollWheelZoom.disable());
     map.on("move", () => this.#moved());
     map.on("mousemove mouseout", (event) => {
       this.pointer = event.type === "mousemove" ? event : null;

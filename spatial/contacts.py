@@ -13,10 +13,11 @@ Point = tuple[float, float]
 Segment = tuple[Point, Point]
 
 _APART, _CROSSING, _VERTEX, _SHARED = range(4)
-WIDTH = 7
-E, F, X, Y, KIND, RAYS, LINK = range(WIDTH)
+WIDTH = 8
+E, F, X, Y, KIND, RAYS, LINK, FIRST = range(WIDTH)
 """A contact: two edges, a point, how they meet, how many stretches lead from it, and a link towards
-the root of all the contacts that stretches join it to. What is _SHARED takes two rows."""
+the root of all the contacts that stretches join it to. What is _SHARED takes two rows.
+It may stand for others at its point: FIRST is the least F of them all."""
 DEEPEST = 256
 MORE_PIECES, MORE_ROWS = 1, 2
 
@@ -65,7 +66,7 @@ def _point(found: FloatGrid, row: int) -> Point:
 @helper
 def _write(found: FloatGrid, row: int, e: float, f: float, point: Point, kind: int) -> None:
     found[row, E], found[row, F], found[row, X], found[row, Y] = e, f, point[0], point[1]
-    found[row, KIND], found[row, LINK] = kind, row
+    found[row, KIND], found[row, LINK], found[row, FIRST] = kind, row, f
 
 
 @helper
@@ -137,14 +138,17 @@ def _compare(
             elif kind != _APART and (spare == len(found) or first != _point(found, spare)):
                 spare -= 1  # Single points wait at the far end, since most are ends of stretches.
                 _write(found, spare, e, f, first, kind)
+            elif kind != _APART:
+                found[spare, FIRST] = min(found[spare, FIRST], f)
     stop = size
     for row in range(spare, len(found)):
-        point, end = _point(found, row), start
+        point, end, least = _point(found, row), start, found[row, FIRST]
         while end < stop and _point(found, end) != point:
             end += 1
         if end == stop:
             _write(found, size, found[row, E], found[row, F], point, int(found[row, KIND]))
-            size += 1
+            end, size = size, size + 1
+        found[end, FIRST] = min(found[end, FIRST], least)
     for row in range(start, size):
         found[row, RAYS] = _count_rays(ends, found, row, start, stop)
     return size

@@ -6,7 +6,7 @@ import numpy as np
 
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.spatial import contacts
-from flowgraph.spatial.contacts import LINK, RAYS, X, Y
+from flowgraph.spatial.contacts import FIRST, LINK, RAYS, X, Y
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.linework import Edges, first_alike
 from flowgraph.spatial.pieces import EDGE, SAMPLE
@@ -71,6 +71,9 @@ def _merge(edges: Edges, found: Degrees) -> tuple[Indices, Degrees]:
     # Only the cell that a contact lies in is sure to see all its stretches.
     rays = np.full(len(node), -1.0)
     np.maximum.at(rays, node, np.where(is_real, found[:, RAYS], -1))
+    # A curve that comes to a point twice meets it the first time, however the cells were cut.
+    earliest = np.full(len(node), np.inf)
+    np.minimum.at(earliest, node, np.where(is_real, found[:, FIRST], np.inf))
     contacts.join_nodes(found, node)
     is_kept, stretch = (rays >= 0) & (rays != 2), found[:, LINK].astype(np.int64)
     has_end = np.zeros(len(node), np.bool_)
@@ -78,4 +81,5 @@ def _merge(edges: Edges, found: Degrees) -> tuple[Indices, Degrees]:
     looped = ((rays == 2) & ~has_end[stretch]).nonzero()[0]
     looped = looped[np.lexsort((y[looped], x[looped]))]
     is_kept[looped[np.unique(stretch[looped], return_index=True)[1]]] = True
-    return met[is_kept], np.column_stack([x[is_kept], y[is_kept]])
+    met = np.column_stack([met[is_kept, 0], earliest[is_kept].astype(np.int64)])
+    return met, np.column_stack([x[is_kept], y[is_kept]])

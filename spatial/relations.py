@@ -13,12 +13,13 @@ from shapely import GeometryType
 from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.types import TEXT
 from flowgraph.spatial.curves import Asked, asked, simple_parts
+from flowgraph.spatial.hits import STEP
 from flowgraph.spatial.laps import every_lap, relate_round_the_world
 from flowgraph.spatial.routes import CURVE, KIND, trace_curves
 from flowgraph.spatial.shapes import Shapes, reaches_antimeridian
 from flowgraph.spatial.snapshot import Snapshot
 from flowgraph.spatial.tiles import INSIDE
-from flowgraph.spatial.trace import MEMBER, MOVE, SIDE, STEP
+from flowgraph.spatial.trace import MEMBER, MOVE, SIDE
 
 _LONG, _RUN = 2048, 32
 _INSIDE_MATRICES = np.array(["0FFFFF212", "1FF0FF212", "1FFFFF212"])

@@ -17,12 +17,13 @@ from flowgraph.core.types import FLOAT, INTEGER, TIMESTAMP
 from flowgraph.spatial.compiling import ZERO, inlined, kernel
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.curves import Asked, asked, simple_parts
+from flowgraph.spatial.hits import STEP, find_hits
 from flowgraph.spatial.index import CellIndex
 from flowgraph.spatial.patches import is_clear, look_ahead
 from flowgraph.spatial.points import EARTH_RADIUS
 from flowgraph.spatial.snapshot import Snapshot
 from flowgraph.spatial.tiles import INSIDE, Index
-from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, STEP, Marks, trace
+from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, trace
 
 KIND, VERTEX, CURVE = range(3)
 BEGIN, END = STEP + 1, STEP + 2
@@ -67,16 +68,15 @@ def trace_curves(index: CellIndex, curves: Asked) -> Traced:
     count = _plan_moves(index.layout, xy, sizes, owners, moves, ways, along)
     if count < 0:
         curves.check(xy)
-    moves, done, size = moves[:count], 0, 0
-    ints, floats = np.empty((0, 3), np.int64), np.empty((0, 3))
-    while done < count:
-        marks = Marks(index.depth, 2 * (count + len(ints)) + 64)
-        if size:
-            marks.ints[:size], marks.floats[:size] = ints[:size], floats[:size]
-        ints, floats, working = marks.ints, marks.floats, (marks.stack, marks.hits, marks.fractions)
-        done, added = trace(index.layout, moves, ways, done, *working, ints[size:], floats[size:])
-        size += added
-    return Traced(xy, along, moves, ints[:size], floats[:size])
+    moves, first = moves[:count], 0
+    marks = [(np.empty((0, 3), np.int64), np.empty((0, 3)))]
+    while first < count:
+        rest = moves[first:], ways[first:]
+        done, hits = find_hits(index, *rest)
+        marks.append(trace(*rest, hits))
+        marks[-1][0][:, MOVE] += first
+        first += done
+    return Traced(xy, along, moves, *map(np.concatenate, zip(*marks, strict=True)))
 
 
 def passes(index: CellIndex, curves: Asked, times: Degrees = _NO_TIMES) -> Passes:

@@ -3,112 +3,33 @@
 import numpy as np
 
 from flowgraph.core.kernel import FloatGrid, IntGrid, OutFloats, OutInts
-from flowgraph.spatial.compiling import ZERO, helper, kernel, prefetch
+from flowgraph.spatial.compiling import ZERO, helper, kernel
 from flowgraph.spatial.exact import meeting_order, turn
-from flowgraph.spatial.tiles import (
-    BORDER,
-    CELL,
-    CHILDREN,
-    INSIDE,
-    OUTSIDE,
-    ROOT_SHIFT,
-    SHIFT,
-    Index,
-    Numbers,
-    boxes_meet,
-    find,
-    may_reach,
-    square_near,
-    to_units,
-)
+from flowgraph.spatial.hits import ALONG, STEP, Hits, Way, leg_of
+from flowgraph.spatial.tiles import BORDER, INSIDE, OUTSIDE, Numbers
 
-Way = tuple[float, float, float, float]
-
-CLEAR, STEP = -1, 0
-"""The kinds of move that are segments: one that is known to meet no border, and any other.
-A higher kind asks only about the point where it ends."""
 MOVE, MEMBER, SIDE = range(3)
 FRACTION, LON, LAT = range(3)
 
-_MOST_SQUARES = 16
-_STACK = _MOST_SQUARES + 4 * ROOT_SHIFT
-_BLOCK = 32
 _TOO_CLOSE = 1e-10
-_ALONG = 2.0
-"""In place of a fraction, for an edge that lies on the move's own line. It sorts last."""
 
 
-class Marks:
-    """Room for what `trace` finds, and for its working."""
+def trace(moves: IntGrid, ways: FloatGrid, hits: Hits) -> tuple[IntGrid, FloatGrid]:
+    """The marks of some moves, in order, as a row of integers and one of floats.
 
-    def __init__(self, depth: int, capacity: int = 8192) -> None:
-        self.ints = np.empty((capacity, 3), np.int64)
-        self.floats = np.empty((capacity, 3))
-        self.stack = np.empty((_STACK, 3), np.int64)
-        self.hits = np.empty(max(capacity, depth), np.int64)
-        self.fractions = np.empty(capacity)
-
-
-@helper
-def _hit_edges(index: Index, way: Way, stack: IntGrid, hits: OutInts, fractions: OutFloats) -> int:
-    """List the edges that p -> q meets before q, some more than once. -1 if there is no room."""
-    frame, grid, tiles, _, _, starts, edges, points, _ = index
-    px, py, qx, qy = way
-    shift = frame[0]
-    left = max((to_units(min(px, qx)) >> shift) - frame[1], 0)
-    right = min((to_units(max(px, qx)) >> shift) - frame[1], grid.shape[1] - 1)
-    bottom = max((to_units(min(py, qy)) >> shift) - frame[2], 0)
-    top = min((to_units(max(py, qy)) >> shift) - frame[2], grid.shape[0] - 1)
-    if left > right or bottom > top:
-        return 0
-    depth = 0
-    if (right - left + 1) * (top - bottom + 1) > _MOST_SQUARES:
-        stack[0, 0], stack[0, 1], stack[0, 2], depth = 0, 0, 0, 1
-    else:
-        for row in range(bottom, top + 1):
-            for column in range(left, right + 1):
-                stack[depth, 0] = grid[row, column]
-                stack[depth, 1] = (column + frame[1]) << shift
-                stack[depth, 2] = (row + frame[2]) << shift
-                depth += 1
-    count, last = 0, 0
-    while depth:
-        depth -= 1
-        tile, u, v = stack[depth, 0], stack[depth, 1], stack[depth, 2]
-        if tiles[tile, CHILDREN]:
-            shift = tiles[tile, SHIFT] - 1
-            for child in range(4):
-                stack[depth, 0] = tiles[tile, CHILDREN] + child
-                stack[depth, 1] = u + ((child & 1) << shift)
-                stack[depth, 2] = v + ((child >> 1) << shift)
-                depth += may_reach(px, py, qx, qy, stack[depth, 1], stack[depth, 2], shift)
-        cell = tiles[tile, CELL]
-        if cell == 0 or cell == last:
-            continue
-        last = cell
-        for at in range(starts[cell], starts[cell + 1]):
-            e = int(np.int64(edges[at]))
-            if not boxes_meet(points, e, px, py, qx, qy):
-                continue
-            ax, ay, bx, by = points[e, 0], points[e, 1], points[e + 1, 0], points[e + 1, 1]
-            to_p, to_q = turn(ax, ay, bx, by, px, py), turn(ax, ay, bx, by, qx, qy)
-            along = to_p == 0 and to_q == 0
-            if not along:
-                if to_q == 0 or to_p * to_q > 0:
-                    continue
-                if turn(px, py, qx, qy, ax, ay) * turn(px, py, qx, qy, bx, by) > 0:
-                    continue
-            if count == len(fractions):
-                return -1
-            hits[count], fractions[count] = e, _ALONG if along else to_p / (to_p - to_q)
-            count += 1
-    return count
+    A STEP gets a mark wherever it leaves a border, at its start too, with the side that it goes to.
+    Any other move gets a mark for each member that its end is INSIDE, or on the BORDER of.
+    """
+    shape = len(hits.legs), 3
+    ints, floats = np.empty(shape, np.int64), np.empty(shape)
+    count = _mark(moves, ways, *hits, ints, floats)
+    return ints[:count], floats[:count]
 
 
 @helper
 def _order(points: FloatGrid, way: Way, e: int, at: float, f: int, other_at: float) -> float:
     """Negative if edge e is met before edge f, and zero if at the same point."""
-    if abs(at - other_at) > _TOO_CLOSE or at == _ALONG:
+    if abs(at - other_at) > _TOO_CLOSE or at == ALONG:
         return at - other_at
     shared = True  # Neighbours have the same edge, the other way round.
     for axis in range(2):
@@ -179,20 +100,21 @@ def _side_after(
 
 @helper
 def _mark_departures(
-    index: Index,
+    points: FloatGrid,
+    owners: Numbers,
     way: Way,
     hits: OutInts,
     fractions: OutFloats,
-    count: int,
+    span: tuple[int, int],
     ints: IntGrid,
     floats: FloatGrid,
     size: int,
 ) -> int:
-    """Add a mark for each point and member among the hits. Returns the new size."""
-    points, owners = index.points, index.owners
+    """Add a mark for each point and member among a span of hits. Returns the new size."""
+    hits, fractions, count = hits[span[0] :], fractions[span[0] :], span[1] - span[0]
     _sort(points, way, hits, fractions, count)
     along = count
-    while along and fractions[along - 1] == _ALONG:
+    while along and fractions[along - 1] == ALONG:
         along -= 1
     start, fraction = ZERO, 0.0
     while start < along:
@@ -221,78 +143,37 @@ def _mark_departures(
     return size
 
 
-@helper
-def _fetch(index: Index, moves: IntGrid, ways: FloatGrid, first: int, stop: int) -> None:
-    """Load the edges at both ends of some moves. With no wait, the loads overlap."""
-    _, grid, tiles, _, _, starts, edges, points, owners = index
-    for depth in range(4 if len(edges) else 0):
-        for move in range(first, stop):
-            for end in range(0, 0 if moves[move, 0] == CLEAR else 4, 2):
-                tile = grid[square_near(index, ways[move, end], ways[move, end + 1])]
-                if depth == 0:
-                    prefetch(tiles, tile)
-                elif depth == 1:
-                    prefetch(starts, tiles[tile, CELL])
-                elif depth == 2:
-                    prefetch(edges, starts[tiles[tile, CELL]])
-                else:
-                    cell = tiles[tile, CELL]
-                    for e in (edges[starts[cell]], edges[np.int64(starts[cell + 1]) - 1]):
-                        prefetch(points, e)
-                        prefetch(owners, e)
-
-
 @kernel
-def trace(
-    index: Index,
+def _mark(
     moves: IntGrid,
     ways: FloatGrid,
-    first: int,
-    stack: IntGrid,
-    hits: OutInts,
+    legs: OutInts,
+    edges: OutInts,
     fractions: OutFloats,
+    points: FloatGrid,
+    owners: Numbers,
     ints: IntGrid,
     floats: FloatGrid,
-) -> tuple[int, int]:
-    """Mark moves, in order, from `first` until there is no room. Returns the next, and the count.
-
-    A move's kind is in its first column, and its way is the lon and lat of both ends. A STEP gets a
-    mark wherever it leaves a border, at its start too, with the side that it goes to. Any other
-    move gets a mark for each member that its end is INSIDE, or on the BORDER of.
-    """
-    size = ZERO
-    for move in range(first, len(moves)):
-        if (move - first) % _BLOCK == 0:
-            _fetch(index, moves, ways, move, min(move + _BLOCK, len(moves)))
-        if moves[move, 0] == CLEAR:
-            continue
-        px, py, qx, qy = ways[move, 0], ways[move, 1], ways[move, 2], ways[move, 3]
-        before = size
-        if moves[move, 0] != STEP:
-            count = find(index, qx, qy, hits)
-            if size + count > len(ints):
-                return move, before
-            for i in range(count):
-                ints[size, MOVE], ints[size, MEMBER] = move, hits[i] >> 2
-                ints[size, SIDE] = BORDER if hits[i] & BORDER else INSIDE
-                floats[size, FRACTION], floats[size, LON], floats[size, LAT] = 1.0, qx, qy
-                size += 1
-            continue
-        way, seam, begin, end = (px, py, qx, qy), 180.0 if px > 0 else -180.0, 0.0, 1.0
-        wraps = abs(qx - px) > 180
-        if wraps:  # The short way is two legs, one on each side of the antimeridian.
-            end = 0.0 if px == seam else (seam - px) / ((seam - px) + (qx + seam))
-            way = px, py, seam, qy if end == 1 else py + end * (qy - py)
-        for _ in range(1 + wraps):
-            parked = way[0] == way[2] and way[1] == way[3]
-            count = 0 if parked else _hit_edges(index, way, stack, hits, fractions)
-            if count < 0 or size + count > len(ints):
-                return move, before
-            if count:
-                marked = _mark_departures(index, way, hits, fractions, count, ints, floats, size)
-                for i in range(size, marked):
-                    ints[i, MOVE] = move
-                    floats[i, FRACTION] = begin + floats[i, FRACTION] * (end - begin)
-                size = marked
-            way, begin, end = (-seam, way[3], qx, qy), end, 1.0
-    return len(moves), size
+) -> int:
+    size, start = ZERO, ZERO
+    while start < len(legs):
+        move, stop = legs[start] >> 1, start + 1
+        if moves[move, 0] == STEP:
+            while stop < len(legs) and legs[stop] == legs[start]:
+                stop += 1
+            way, begin, end = leg_of(ways, legs[start])
+            marked = _mark_departures(
+                points, owners, way, edges, fractions, (start, stop), ints, floats, size
+            )
+            for i in range(size, marked):
+                ints[i, MOVE] = move
+                floats[i, FRACTION] = begin + floats[i, FRACTION] * (end - begin)
+            size = marked
+        else:
+            ints[size, MOVE], ints[size, MEMBER] = move, edges[start] >> 2
+            ints[size, SIDE] = BORDER if edges[start] & BORDER else INSIDE
+            floats[size, FRACTION] = 1.0
+            floats[size, LON], floats[size, LAT] = ways[move, 2], ways[move, 3]
+            size += 1
+        start = stop
+    return size

@@ -1,12 +1,14 @@
 """The `file` transport: paths, globs, folders, compression, and standard input and output."""
 
 import logging
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from flowgraph.connectors.file_places import FilePlaces, PipePlaces
 from flowgraph.connectors.file_sink import FileSink
@@ -135,8 +137,11 @@ class FollowedSource(Source):
                 raise options.error("follow=true is for uncompressed files of CSV or JSON lines.")
             tails = [Tail(*each) for each in listing(self._files()).values()]
             self.schema = self._decoder.inspect(tails)
-        self.notes = self._decoder.notes
+        self.notes, self.can_gain_columns = self._decoder.notes, self._decoder.can_gain_columns
         self._follower = Follower(root_of(self._path), self._files, self._decoder, self.schema)
+
+    def widen(self, gained: Sequence[pa.Field]) -> None:
+        self._decoder.widen(gained)
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         if "" in positions:

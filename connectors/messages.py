@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from flowgraph.connectors import envelope
 from flowgraph.connectors.broker import Messages, Reader, Writer
@@ -23,6 +24,7 @@ from flowgraph.connectors.registry import Connector
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk, Position, Rejection, Source, Terms, empty_chunk
+from flowgraph.core.declared import Wider
 
 _log = logging.getLogger("flowgraph")
 _FORMAT = {
@@ -60,8 +62,10 @@ class MessageSource(Source):
         self.finite, self.seekable = reader.finite, type(reader).seek is not Reader.seek
         self._options, self._decoder = options, message_decoder(spec, options)
         self._envelope = envelope.Envelope(self._decoder.schema, options)
-        self.schema = self._envelope.schema
+        self.schema, self.can_gain_columns = self._envelope.schema, self._decoder.by_name
+        self._spec, self._gained = spec, list[pa.Field]()
         self._terms, self.resumes = Terms(), reader.resumes
+        self._opened_with: Terms | None = None
         self._keys: envelope.Keys | None = None
         """Set where a tombstone deletes a row."""
         self._read_to: dict[str, Position] = {}
@@ -73,13 +77,24 @@ class MessageSource(Source):
     def seek(self, positions: Mapping[str, Position]) -> None:
         self._read_to = dict(positions)
 
+    def widen(self, gained: Sequence[pa.Field]) -> None:
+        self._decoder = message_decoder(Wider(self._spec, gained), self._options)
+        self._gained = list(gained)
+        if self._opened_with:
+            self._prepare(self._opened_with)
+
+    def _prepare(self, terms: Terms) -> None:
+        self._opened_with = terms
+        self._decoder.open(terms, self.link)
+        if terms.primary_key and not self._decoder.deletes:
+            schema = pa.schema([*self.schema, *self._gained])
+            self._keys = envelope.Keys(terms.primary_key, schema, self._options)
+
     async def open(self, terms: Terms) -> None:
         # A checkpoint needs every partition, and itself knows which windows were delivered.
         as_stateful = replace(terms, stateful=True, acknowledges=True, acknowledges_at_end=False)
         self._terms = as_stateful if terms.checkpointed else terms
-        self._decoder.open(terms, self.link)
-        if terms.primary_key and not self._decoder.deletes:
-            self._keys = envelope.Keys(terms.primary_key, self.schema, self._options)
+        self._prepare(terms)
         await self._connection.try_once()
 
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
@@ -141,17 +156,20 @@ class MessageSource(Source):
             where = f"partition {partition}, " if partition else ""
             return f"{where}position {positions[place]}", payloads[place]
 
+        keys, gained = self._keys, len(self._gained)  # It may be widened meanwhile.
         decoded = await self._decoder.decode(payloads)
         batch, origins = decoded.batch, decoded.origins
         places = np.arange(batch.size) if origins == range(batch.size) else np.array(origins, int)
         bad = {place: why for place, why in decoded.bad.items() if payloads[place] is not None}
-        tombstones = self._keys is not None and None in payloads
+        tombstones = keys is not None and None in payloads
         if tombstones and messages.keys:
             messages = replace(messages, keys=list(messages.keys))  # They are read twice.
         if added := self._envelope.columns(messages):
-            batch = batch.beside(Batch.of(added).take(places))
-        if tombstones and self._keys:
-            batch, places = await _with_deletions(batch, places, messages, self._keys, bad)
+            own, first = range(batch.width), batch.width - gained
+            order = [*own[:first], *range(batch.width, batch.width + len(added)), *own[first:]]
+            batch = batch.beside(Batch.of(added).take(places)).select(order)
+        if tombstones and keys:
+            batch, places = await _with_deletions(batch, places, messages, keys, bad)
         found = ((*locate(place), bad[place]) for place in sorted(bad))
         return Chunk(
             batch,

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from flowgraph.core.connector import Chunk, Position, Source, Terms
 from flowgraph.core.time import BEGINNING
 
@@ -33,6 +35,7 @@ class _SmallChunks(Source):
         self.schema, self.finite, self.notes = whole.schema, whole.finite, whole.notes
         self.link, self.seekable = whole.link, whole.seekable
         self.resumes, self.loads_first = whole.resumes, whole.loads_first
+        self.can_gain_columns = whole.can_gain_columns
         self._whole, self._rows, self._counts = whole, rows, False
         self._before: dict[str, Position] = {}
         """The source's own position before each partition's next chunk."""
@@ -45,6 +48,9 @@ class _SmallChunks(Source):
             if own is not None:
                 self._before[partition] = own
         self._whole.seek(dict(self._before))
+
+    def widen(self, gained: Sequence[pa.Field]) -> None:
+        self._whole.widen(gained)
 
     def again(self) -> Source | None:
         whole = self._whole.again()

@@ -83,6 +83,7 @@ class Decoder:
     """As `Source.notes`."""
     can_follow = False
     """Whether it reads parts that grow, and parts that `inspect` has not seen."""
+    can_gain_columns = False
 
     def inspect(self, parts: Sequence[Part]) -> pa.Schema:
         """Learn how the parts are laid out, and return the columns. Called once, before `read`."""
@@ -90,6 +91,10 @@ class Decoder:
 
     def open(self, terms: Terms) -> None:
         """As `Source.open`."""
+
+    def widen(self, gained: Sequence[pa.Field]) -> None:
+        """As `Source.widen`."""
+        raise NotImplementedError
 
     def adopt(self, part: Part) -> bool:
         """Learn how a part that grows is laid out. False if it is still too short to tell."""

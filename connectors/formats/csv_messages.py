@@ -24,7 +24,7 @@ from flowgraph.core.threads import in_thread
 
 
 class CsvMessageDecoder(MessageDecoder):
-    decimals = True
+    by_name, decimals = False, True
 
     def __init__(self, spec: Any, options: Options) -> None:
         super().__init__(spec, options)

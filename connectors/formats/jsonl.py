@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from contextlib import aclosing
+from copy import copy
 from functools import cache, partial
 from itertools import chain
 from typing import Any, BinaryIO
@@ -46,7 +47,7 @@ _Decoded = tuple[list[Any], Sequence[int], list[Rejection]]
 
 
 class JsonDecoder(Decoder):
-    can_follow = True
+    can_follow = can_gain_columns = True
 
     def __init__(self, spec: Any, options: Options) -> None:
         self._spec, self._where = spec, options.where
@@ -54,6 +55,7 @@ class JsonDecoder(Decoder):
         self._encoding = encoding_option(options)
         self._used: set[int] = set()
         self._chunks_made = 0
+        self._wider: JsonDecoder | None = None
 
     def inspect(self, parts: Sequence[Part]) -> pa.Schema:
         survey, timezone = ValueSurvey(self._speller.strays), self._speller.timezone
@@ -75,8 +77,15 @@ class JsonDecoder(Decoder):
             if survey.columns:
                 _check_keys(self._reader, list(survey.types()), self._where)
         self._spelling = self._speller.settle(self._where, tallies, ())
-        self._decode = strict_decoder(self._reader.columns, list(survey.types()))
+        self._keys = list(survey.types())
+        self._decode = strict_decoder(self._reader.columns, self._keys)
         return self._reader.schema
+
+    def widen(self, gained: Sequence[pa.Field]) -> None:
+        """A copy takes over, as a chunk may go back to the decoder that made it."""
+        wider = self._wider = copy(self)
+        wider._wider, wider._reader = None, self._reader.wider(gained)
+        wider._decode = strict_decoder(wider._reader.columns, self._keys)
 
     def adopt(self, part: Part) -> bool:
         return any(data.strip(b"[{ \t\r\n") for data, _ in part.blocks(4096, sample=True))
@@ -89,13 +98,14 @@ class JsonDecoder(Decoder):
                 rejected = list(lines.rejected)
                 for start in range(0, lines.count or bool(rejected or part.grows), BATCH_ROWS):
                     span = range(start, min(start + BATCH_ROWS, lines.count))
-                    wanted, made, places = self._wanted() if span else [], [], []
-                    for rows, their_lines, bad in self._decoded(lines, span):
-                        made.append(self._reader.to_batch(rows).select(wanted).compact())
+                    now = self._wider or self
+                    wanted, made, places = now._wanted() if span else [], [], []
+                    for rows, their_lines, bad in now._decoded(lines, span):
+                        made.append(now._reader.to_batch(rows).select(wanted).compact())
                         places.append(their_lines)
                         rejected += bad
                         await turns.share()
-                    batch = self._batch(lines, span, wanted, made)
+                    batch = now._batch(lines, span, wanted, made)
                     locate, end = _locator(lines, places), [lines.mark(span.stop)]
                     yield Chunk(batch, locate, rejected, progress=lines.progress, positions=end)
                     rejected = []

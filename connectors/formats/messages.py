@@ -51,6 +51,8 @@ class Decoded:
 class MessageDecoder:
     deletes = False
     """Whether its rows replace and delete others, and so need a table with a primary key."""
+    by_name = True
+    """Whether a message names its columns, and so may lack some."""
     decimals = False
     """Whether numbers are text, which may have decimal commas."""
 

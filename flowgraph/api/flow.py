@@ -24,11 +24,13 @@ from flowgraph.connectors.overwriting import refuse_overwriting
 from flowgraph.connectors.urls import redact
 from flowgraph.core.calling import name_of
 from flowgraph.core.errors import PlanError, suggest
+from flowgraph.core.rows import schema_of
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import SECOND, Duration, parse_duration
 from flowgraph.core.workers import parse_workers
 from flowgraph.live import notebook_cells
+from flowgraph.plan import widening
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.cost.chooser import Chooser
 from flowgraph.plan.cost.statistics import Statistics
@@ -181,6 +183,11 @@ class Flow(Runnable, Showing):
         names = self._edit(lambda catalog: define(catalog, text, params))
         return self[names[-1]] if names else None  # type: ignore[return-value]
 
+    def add_column(self, table: str, name: str, type: object) -> None:
+        """Give a source or an input a nullable column, which only later queries can read."""
+        [column] = schema_of({name: type})
+        self._edit(lambda catalog: widening.add_column(catalog, table, column))
+
     def drop(self, name: str) -> None:
         """Remove a view, with its sinks, or a source or an input. Nothing else may read it."""
 
@@ -276,6 +283,9 @@ class Flow(Runnable, Showing):
         for each in inputs:
             catalog.get(each.name)
         starts = self._foresee(engine, catalog) if engine else {}
+        for each in {*catalog.declarations} - {*self._catalog.declarations}:
+            if each.is_wider and (source := each.scan.origin.source):
+                source.widen(each.scan.gained)
         before, self._catalog = self._views, catalog
         self._tell_engine()
         shown = [view._query for view in before.values()]
@@ -346,7 +356,7 @@ class Flow(Runnable, Showing):
     def _input_of(self, declared: Declaration) -> Input[Any]:
         if (known := self._inputs.get(declared.name.casefold())) is None:
             return Input(declared, self._run)
-        if known._origin is not declared.scan.origin:
+        if known._scan is not declared.scan:
             known._declare(declared)
         return known
 
@@ -389,9 +399,22 @@ class Flow(Runnable, Showing):
             *reports, self._memory, self._wall, *durability, *learnt, workers=self._workers
         )
 
+    def _resume(self) -> None:
+        """Adopt the plans that carry on with a checkpoint's state, though sources are wider."""
+        self._catalog = widening.resumed(self._catalog, self._notes)
+        for query in self._catalog.views:
+            view = self[query.name]
+            if query is not view._query:
+                widening.warn_of_hidden(query, view._query)
+            view._query = query
+
     async def _job(self) -> Job:
+        if self._checkpoint is not None:
+            if self._run.engine and not self._run.engine.ready:
+                self._resume()
+            widening.note_columns(self._catalog, self._notes)
         catalog, deliveries = self._catalog, self._deliveries
         views = {query: self[query.name]._published for query in catalog.views}
-        inputs = {each._origin: each._reader.to_batch for each in self._inputs.values()}
+        inputs = {each._origin: each._pack for each in self._inputs.values()}
         declared = [each.scan.origin for each in catalog.declarations]
         return Job(await in_thread(self._graph, catalog, True), views, deliveries, inputs, declared)

@@ -49,15 +49,20 @@ class Input(Table, Generic[Row]):
         self._declare(declaration)
 
     def _declare(self, declaration: Declaration) -> None:
-        self._origin = declaration.scan.origin
+        self._scan, self._origin = declaration.scan, declaration.scan.origin
         self._reader = RowReader(declaration.schema, self._origin.timezone)
+        if self._scan.gained:
+            self._reader = self._reader.wider(self._scan.gained)
+
+    def _pack(self, checked: list[Any]) -> Batch:
+        return self._reader.to_batch(checked)
 
     def __repr__(self) -> str:
-        return f"<input {self.name} ({', '.join(self._origin.columns.names)})>"
+        return f"<input {self.name} ({', '.join(self.schema.names)})>"
 
     @property
     def schema(self) -> pa.Schema:
-        return self._origin.schema
+        return self._scan.schema
 
     async def send(self, row: Row | Mapping[str, Any]) -> None:
         """Waits while the graph is full. Raises SchemaError or LateRowError for a bad row."""

@@ -8,6 +8,8 @@ from flowgraph.api.view import View
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError, QueryError
 from flowgraph.plan.catalog import Catalog, constant
+from flowgraph.plan.cost.chooser import Chooser
+from flowgraph.plan.cost.statistics import Statistics
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.runtime.build import build
 from flowgraph.runtime.content import Table
@@ -19,7 +21,7 @@ from flowgraph.sql.statements import Params, SqlView, by_name
 def answer(text: str, params: Params, views: Iterable[View], defined: Catalog) -> Result:
     """It never yields to the loop, so all the views that it reads are at one step."""
     script, catalog = Script(text), Catalog()
-    if len(script.statements) != 1 or script.statements[0].key == "create":
+    if len(script.statements) != 1 or script.statements[0].key in ("create", "alter"):
         raise PlanError("query takes one SELECT. To define views, use flow.sql.")
     catalog.functions = defined.functions
     for view in views:
@@ -27,7 +29,8 @@ def answer(text: str, params: Params, views: Iterable[View], defined: Catalog) -
     for each in defined.declarations:
         catalog.put(each.name, partial(_unkept, each.name))
     query = SqlView("query", script, script.statements[0], by_name(params))(catalog)
-    batches, failures = run_to_end(Graph([query]).ends[query], build, fresh=True)
+    graph = Graph([query], by_cost=Chooser({}, Statistics()).order_joins)
+    batches, failures = run_to_end(graph.ends[query], build, fresh=True)
     if failures:
         count = sum(each.rows.size for each in failures)
         raise QueryError(

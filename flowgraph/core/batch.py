@@ -158,6 +158,12 @@ class Batch:
         more = other._columns if isinstance(other, Batch) else other
         return Batch([*self._columns, *more], self.size, self.weights)
 
+    def spread(self, places: Sequence[int], types: Sequence[pa.DataType]) -> "Batch":
+        """With columns of these types: its own at those places, and NULL in the others."""
+        both = self.beside([Deferred(partial(pa.nulls, self.size, each)) for each in types])
+        own = {place: at for at, place in enumerate(places)}
+        return both.select(own.get(place, self.width + place) for place in range(len(types)))
+
     def weighted(self, weights: Indices | None) -> "Batch":
         return Batch(self._columns, self.size, weights)
 

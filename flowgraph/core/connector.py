@@ -132,6 +132,13 @@ class Source:
     loads_first: bool = False
     """Whether, though live, it starts with a whole table, which ends at a `progress` of 1. Rows
     that look it up wait for that."""
+    can_gain_columns: bool = False
+
+    def widen(self, gained: Sequence[pa.Field]) -> None:
+        """From the next chunk on, give these nullable columns after those of `schema`, which stays
+        as it is. A later call has the same ones, and more.
+        """
+        raise NotImplementedError
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         """Read each of these partitions from just after its position. Called before `open`, in a

@@ -78,6 +78,14 @@ class Declared:
         return self.factory is not NODEFAULT or self.default not in (NODEFAULT, None)
 
 
+@dataclasses.dataclass(frozen=True)
+class Wider:
+    """A declared schema, and the nullable columns that it has gained since."""
+
+    spec: Any
+    gained: Sequence[pa.Field]
+
+
 def columns_of(spec: Any, timezone: str | None = None) -> list[Declared]:
     return _columns(spec, zone_of(timezone) if timezone else None, ())
 
@@ -128,7 +136,8 @@ def struct_of(columns: Sequence[Declared]) -> type[msgspec.Struct]:
 
 
 def _columns(spec: Any, zone: tzinfo | None, within: tuple[Any, ...]) -> list[Declared]:
-    columns, seen, fields = [], set(), _fields(spec)
+    parts = (spec.spec, pa.schema(spec.gained)) if isinstance(spec, Wider) else (spec,)
+    columns, seen, fields = [], set(), [each for part in parts for each in _fields(part)]
     attributes = attributes_for([each[1] for each in fields])
     for attribute, (name, _, annotation, default, factory) in zip(attributes, fields, strict=True):
         if fold(name) in seen:

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from flowgraph.core.batch import Batch, Deferred
 from flowgraph.core.conform import conform, fold, without
-from flowgraph.core.declared import Declared, attributes_for, columns_of, struct_of
+from flowgraph.core.declared import Declared, Wider, attributes_for, columns_of, struct_of
 from flowgraph.core.errors import SchemaError, suggest
 from flowgraph.core.geometry import is_geometry, parse_geometry
 from flowgraph.core.parse import Spelling
@@ -45,7 +45,7 @@ class RowReader:
     """
 
     def __init__(self, spec: Any, timezone: str | None = None, *, learned: bool = False) -> None:
-        self._learned = learned
+        self._spec, self._learned = spec, learned
         self.columns = columns_of(spec, timezone)
         self.schema = _schema(self.columns)
         self.timezone = timezone
@@ -90,6 +90,9 @@ class RowReader:
     def to_batch(self, checked: Sequence[Struct]) -> Batch:
         """The batch keeps `checked`, which must not change afterwards."""
         return Batch([Deferred(partial(build, checked)) for build in self._builders], len(checked))
+
+    def wider(self, gained: Sequence[pa.Field]) -> "RowReader":
+        return RowReader(Wider(self._spec, gained), self.timezone, learned=self._learned)
 
     def only(self, places: Sequence[int]) -> "RowReader":
         """To `conform` some of the columns."""
@@ -193,8 +196,9 @@ class RowReader:
             return row
         if hasattr(row, "_asdict"):
             return dict(row._asdict())
-        if isinstance(row, tuple | list) and len(row) == len(self.columns):
-            return dict(zip(self.schema.names, row, strict=True))
+        optional = len(self._spec.gained) if isinstance(self._spec, Wider) else 0
+        if isinstance(row, tuple | list) and 0 <= len(self.columns) - len(row) <= optional:
+            return dict(zip(self.schema.names, row, strict=False))
         if row is None or isinstance(row, str | bytes | int | float | tuple | list):
             raise SchemaError(
                 f"{row!r:.80} is not a row. Send a Struct, a dataclass or a dict "

@@ -39,3 +39,8 @@ def sql_name(type_: pa.DataType) -> str:
 
 def is_number(type_: pa.DataType) -> bool:
     return type_ in (INTEGER, FLOAT) or pa.types.is_decimal(type_)
+
+
+def labels(schema: pa.Schema) -> list[str]:
+    """What tells a column from any other: its name, in any letter case, and its type."""
+    return [f"{each.name.casefold()} {sql_name(each.type)}" for each in schema]

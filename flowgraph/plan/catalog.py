@@ -1,7 +1,7 @@
 """The names of a flow: its sources, inputs and views, each planned when it is first needed."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -79,6 +79,16 @@ class Declaration:
         columns = source.schema if source else schema_of(self.schema)
         return Scan((), make_origin(self.name, columns, source, self.options))
 
+    @property
+    def is_wider(self) -> bool:
+        return "scan" in vars(self) and bool(self.scan.gained)
+
+    def with_scan(self, scan: Scan) -> "Declaration":
+        """The same open source, with more columns."""
+        twin = replace(self)
+        vars(twin)["scan"] = scan
+        return twin
+
     def __call__(self, catalog: "Catalog") -> Query:
         key = self.scan.origin.primary_key
         node: Node = Upsert((self.scan,), key) if key else self.scan
@@ -102,6 +112,9 @@ class Catalog:
     def __init__(self) -> None:
         self._entries: dict[str, tuple[str, Recipe]] = {}
         self._planned: dict[str, Query | None] = {}
+        self._pins: dict[tuple[str, str], Sequence[str]] = {}
+        """The columns that a view is to see in a table, which has gained others since."""
+        self._reading: list[tuple[str, dict[str, Sequence[str]]]] = []
         self.functions: dict[str, Callable[..., Expr] | UserAggregate] = {}
         self.queries_made = 0
         self.drafts: dict[Any, Query] = {}
@@ -115,7 +128,7 @@ class Catalog:
     def copy(self) -> Self:
         twin = type(self)()
         vars(twin).update(vars(self), _entries=dict(self._entries), _planned=dict(self._planned))
-        twin.drafts = {}
+        twin.drafts, twin._reading = {}, []
         return twin
 
     @property
@@ -143,9 +156,28 @@ class Catalog:
         if self._planned.get(name.casefold()):
             self._planned.clear()
         self._entries[name.casefold()] = name, recipe
+        self._unpin(name)
+
+    def widen(self, declared: Declaration) -> None:
+        self._entries[declared.name.casefold()] = declared.name, declared
+        self._planned.clear()
+
+    def pin(self, view: str, reads: Mapping[str, Sequence[str]]) -> None:
+        """Have a view see only these columns of these tables, until either is defined anew."""
+        key = view.casefold()
+        self._pins = self._pins | {(key, table): names for table, names in reads.items()}
+        stale = {key}
+        for name, query in list(self._planned.items()):  # Each comes after those that it reads.
+            if name in stale or (query and not stale.isdisjoint(query.reads)):
+                stale.add(name)
+                del self._planned[name]
+
+    def _unpin(self, name: str) -> None:
+        self._pins = {pair: e for pair, e in self._pins.items() if name.casefold() not in pair}
 
     def remove(self, name: str) -> None:
         del self._entries[name.casefold()]
+        self._unpin(name)
         self._planned.clear()
 
     def move_to_end(self, names: Iterable[str]) -> None:
@@ -165,13 +197,18 @@ class Catalog:
             raise PlanError(f"There is no source, input or view named {name}. {hint}")
         if key not in self._planned:
             self._planned[key] = None
+            self._reading.append((key, {}))
             try:
                 planned = self._entries[key][1](self)
             finally:
                 del self._planned[key]
-            self._planned[key] = replace(planned, is_named=True)
+                _, reads = self._reading.pop()
+            self._planned[key] = replace(planned, is_named=True, reads=reads)
         if (query := self._planned[key]) is None:
             raise PlanError(f"{name} depends on itself. Recursive queries are not supported.")
+        for reader, reads in self._reading[-1:]:
+            query = query.narrowed(self._pins.get((reader, key), query.names))
+            reads[key] = query.names
         return query
 
 

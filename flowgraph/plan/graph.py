@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, KeysView, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
@@ -13,12 +13,13 @@ from flowgraph.core.order import SortKey
 from flowgraph.plan.demand import demands
 from flowgraph.plan.followed import tell_followed
 from flowgraph.plan.indexing import arranged
+from flowgraph.plan.joining import Join
 from flowgraph.plan.memo import Memo
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.optimizer import Plan, optimized
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.rowwise import Scan, Shared, Split, Upsert, projected
-from flowgraph.plan.rules.rewriting import Pass
+from flowgraph.plan.rules.rewriting import Pass, own_nodes
 from flowgraph.plan.spatial import Crossings
 
 
@@ -34,6 +35,8 @@ class Query:
     """How it was read, where that differs from plain SQL."""
     is_named: bool = False
     """Whether it is in the catalog, and so is computed whoever reads it."""
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The names of the columns that it saw in each table of the catalog."""
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -50,6 +53,24 @@ class Query:
         if self.is_named and not isinstance(node, Scan | Upsert):
             node = Shared((node,))
         return projected(node, node.columns[: len(self.names)], self.names)
+
+    def plan(self, by_cost: Pass | None) -> Plan:
+        return self._fixed_plan or optimized(self.node, by_cost)
+
+    @cached_property
+    def _fixed_plan(self) -> Plan | None:
+        """Only joins are chosen by cost, so any other plan serves every graph."""
+        has_joins = any(isinstance(each, Join) for each in own_nodes(self.node))
+        return None if has_joins else optimized(self.node)
+
+    def narrowed(self, names: Sequence[str]) -> "Query":
+        """Just these columns, if it has them all."""
+        places = {name.casefold(): at for at, name in enumerate(self.names)}
+        if tuple(names) == self.names or any(name.casefold() not in places for name in names):
+            return self
+        columns = self.output.columns
+        chosen = [columns[places[name.casefold()]] for name in names]
+        return Query(self.name, projected(self.output, chosen, names), tuple(names))
 
 
 class Graph:
@@ -73,11 +94,9 @@ class Graph:
         names: dict[Node, list[str]] = {root: [] for root in roots}
         for query in queries:
             names[query.node].append(query.name)
-        plans = {
-            root: optimized(root, by_cost) if optimize else Plan(root, [])
-            for root in walk(roots)  # A view comes before its readers.
-            if root in names
-        }
+        # A view comes before its readers.
+        plans = {root: Plan(root, []) for root in walk(roots) if root in names}
+        plans |= {query.node: query.plan(by_cost) for query in queries if optimize}
         memo = Memo(plan.root for plan in plans.values())
         ends = {root: memo.add(root, plan.root, names[root]) for root, plan in plans.items()}
         self.nodes = list(walk(ends[root] for root in roots))

@@ -17,7 +17,7 @@ from flowgraph.core.calling import UserCode, name_of
 from flowgraph.core.expr import Call, Column, Expr, Literal
 from flowgraph.plan.keyed import Aggregate
 from flowgraph.plan.node import Node, walk
-from flowgraph.plan.rowwise import Filter, Project, Scan
+from flowgraph.plan.rowwise import Filter, Project, Scan, Upsert
 from flowgraph.spatial.regions import Regions
 
 _PLAIN = (str, int, float, bytes, type(None))
@@ -76,6 +76,9 @@ class Identities:
             survived = {digest("has a value", traced(each)) for each in node.exprs if each.can_fail}
             columns = tuple(map(traced, node.exprs))
             return _Lineage(source.rows, columns, source.conditions | survived)
+        if isinstance(node, Upsert):  # Some of its columns are the table of just those.
+            key = [source.columns[each] for each in node.key]
+            return _Lineage(digest(node.kind, source.selection, key), source.columns)
         # An aggregate stores only what it computes; the others may store their inputs' rows.
         describe: Callable[[object], str] = self._describe
         read = [each.identity for each in inputs]

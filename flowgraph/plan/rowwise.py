@@ -17,11 +17,15 @@ from flowgraph.plan.origin import Origin
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
     origin: Origin
+    gained: tuple[pa.Field, ...] = ()
+    """The columns that have been added since the origin was opened."""
+    earlier: tuple[tuple[int, ...], ...] = ()
+    """For each set of columns that it had before, their places now."""
     kind = "source"
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return self.origin.schema
+        return pa.schema([*self.origin.schema, *self.gained])
 
     @cached_property
     def grows(self) -> bool:

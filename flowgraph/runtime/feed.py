@@ -41,6 +41,8 @@ class Feed:
         self.outlet, self.route = Outlet(), Route([])
         self.watermark, self.rows = BEGINNING, 0
         """`rows` counts those that have gone into the graph."""
+        self.schema = self.origin.schema
+        """The columns that the running network reads."""
         self.branches = 0
         """How many filters that differ in a constant its rows reach."""
         self.stays_open = False
@@ -106,6 +108,12 @@ class Feed:
         finally:
             await let_go(source.close)
 
+    def fit(self, batch: Batch) -> Batch:
+        """A batch may have been made before the source gained a column."""
+        if batch.width == len(self.schema):
+            return batch
+        return batch.spread(range(batch.width), self.schema.types)
+
     def save(self) -> Saved:
         stats = self.stats
         counts = {"accepted": stats.accepted, "rejected": stats.rejected, "rows": self.rows}
@@ -132,6 +140,6 @@ class Feed:
             self.cut_short_at = self._sequencer.issued
         for batch in batches:
             if batch.size:
-                await self.outlet.send(batch)
+                await self.outlet.send(self.fit(batch))
         self.outlet.end_step(self.watermark)
         self.is_over |= self.ended

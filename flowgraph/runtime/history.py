@@ -31,6 +31,8 @@ class Past:
     operators: Mapping[str, Running]
     outputs: dict[str, dict[Since, Recall]] = field(default_factory=lambda: defaultdict(dict))
     """The whole outputs of nodes, where a view or an operator has them."""
+    tables: dict[Node, tuple[Since, Recall]] = field(default_factory=dict)
+    """For a keyed scan that has gained a column, the rows of its table."""
 
     def has_seen(self, node: Node) -> bool:
         """A source that has been replaced by another of its name shares no past with it."""
@@ -108,6 +110,8 @@ class History:
             feed = past.feeds.get(node.origin)
             if not (feed and feed.has_flowed):
                 self.recalled[node] = node.origin.constant.pieces if node.origin.constant else tuple
+            if node in past.tables:
+                self.since[node], self.recalled[node] = past.tables[node]
             derivable = not feed or feed.can_repeat
         elif is_old and not node.stateless and (running := past.operators.get(identity)):
             self.running[node], self.since[node] = running, running.since

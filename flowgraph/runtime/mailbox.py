@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
 from flowgraph.core.time import END
+from flowgraph.core.types import labels
 from flowgraph.runtime.channel import Signal
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.feed import Feed
@@ -28,6 +30,11 @@ class _Parcel:
     weight: int = 0
     watermark: int = END
     sequels: list[Callable[[], None]] = field(default_factory=list)
+
+    def save(self) -> Saved:
+        feed = self.chute.feed
+        rows = {"columns": labels(feed.schema), "rows": [*map(feed.fit, self.batches)]}
+        return {"input": self.chute.name, **rows, "watermark": int(self.watermark)}
 
 
 class Mailbox:
@@ -59,10 +66,7 @@ class Mailbox:
     def save(self) -> Saved:
         """The clocks have seen these rows, so a checkpoint must hold them too."""
         self.seal()
-        return [
-            {"input": each.chute.name, "rows": list(each.batches), "watermark": int(each.watermark)}
-            for each in self.parcels
-        ]
+        return [each.save() for each in self.parcels]
 
     async def run(self, on_end: Callable[[], None]) -> None:
         """`on_end` is called whenever the last rows of a closed input may have left."""
@@ -77,7 +81,7 @@ class Mailbox:
             self.weight -= parcel.weight
             batches = parcel.batches
             if len(batches) > 1 and parcel.weight < BATCH_ROWS:
-                batches = [Batch.concat(batches)]
+                batches = [Batch.concat([*map(parcel.chute.feed.fit, batches)])]
             await parcel.chute.feed.step(batches, parcel.watermark)
             self._leaving = None
             for action in parcel.sequels:
@@ -122,7 +126,15 @@ class Chute:
             self.closed = True
 
     def restore(self, parcel: Saved) -> None:
-        self._post(parcel["rows"], parcel["watermark"])
+        schema, now = self.feed.schema, labels(self.feed.schema)
+        before = parcel.get("columns", now)
+        if parcel["rows"] and (lost := [each for each in before if each not in now]):
+            raise CheckpointError(
+                f"{self.name} no longer has the column {', '.join(lost)}, and the checkpoint holds "
+                "rows with it that are still to be processed. Run the flow once more as it was."
+            )
+        rows = [each.spread([*map(now.index, before)], schema.types) for each in parcel["rows"]]
+        self._post(rows, parcel["watermark"])
         self.closed = parcel["watermark"] == END
 
     def seal(self) -> None:

@@ -23,7 +23,7 @@ from flowgraph.runtime.sequencer import Sequencer
 CLOSING_SECONDS = 2
 _LONG = 0.003
 _FEW_ROWS = 128
-_ROWS_A_BRANCH = 512
+_ROWS_A_BRANCH, _MOST_CHUNKS = 1024, 16
 
 
 class Pump:
@@ -116,7 +116,7 @@ class Pump:
                 return
             since_stop += self._stopping and max(1, chunk.batch.size)
             await pacer.take_turn()
-            await self._excused(self._room())
+            await self._excused(self._room(chunk.batch.width))
             self.admitting = True
             taken = await self._gather(chunk, chunks)
             batches = [sieve.batch for _, sieve in taken]
@@ -133,9 +133,11 @@ class Pump:
         taken, rows = [(chunk, await self._admit(chunk))], chunk.batch.size
         is_at_hand = self._source.finite and chunk.progress is not None
         wanted = min(GATHERED_ROWS, self.feed.branches * _ROWS_A_BRANCH) * is_at_hand
-        while rows + chunk.batch.size <= wanted > 0 and (more := await anext(chunks, None)):
+        while wanted and rows + chunk.batch.size <= wanted and len(taken) < _MOST_CHUNKS:
+            if (more := await anext(chunks, None)) is None:
+                break
             taken.append((more, await self._admit(more)))
-            rows += max(1, more.batch.size)
+            rows += more.batch.size
         return taken
 
     async def _excused(self, waiting: Awaitable[None]) -> None:
@@ -150,8 +152,10 @@ class Pump:
         if chunk.positions:
             self.positions[chunk.partition] = chunk.positions[-1]
 
-    async def _room(self) -> None:
-        while not (self.feed.may_flow and self.is_read) or self.feed.far_ahead:
+    async def _room(self, width: int = 0) -> None:
+        """Rows with a new column wait for the network that has it."""
+        feed = self.feed
+        while not (feed.may_flow and self.is_read and width <= len(feed.schema)) or feed.far_ahead:
             if self.paused != self.feed.far_ahead:
                 self.paused = not self.paused
                 self._sequencer.changed.notify()

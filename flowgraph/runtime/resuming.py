@@ -8,6 +8,7 @@ from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
 from flowgraph.plan.graph import Query
 from flowgraph.plan.node import Node, listed
+from flowgraph.plan.widening import LAYOUTS, changes_under
 from flowgraph.runtime.content import whole_rows
 from flowgraph.runtime.delivery import Delivery
 from flowgraph.runtime.driver import Running
@@ -64,18 +65,20 @@ class Resumption:
                 elif view.name.casefold() in self._views and history.starts_at(end) is not None:
                     raise CheckpointError(
                         f"{view.name} is not the query that the checkpoint has under that name, "
-                        "and the rows that it would need are gone. Undo the edit; or give the "
-                        f"query another name, to have it start from now; {_AFRESH}."
+                        f"and the rows that it would need are gone.{self._why(query)} Undo the "
+                        f"edit; or give the query another name, to have it start from now; "
+                        f"{_AFRESH}."
                     )
         for delivery in (each for each in job.deliveries if each.is_new):
             if saved := self._claim(delivery, identities[delivery.view], job.deliveries):
                 is_same = saved["identity"] == identities[delivery.view]
                 is_rewritten = delivery.takes_table or saved["takes_table"]
                 if not (is_same or is_rewritten or delivery.view in carrying_on):
+                    why = "".join(self._why(q) for q, v in job.views.items() if v is delivery.view)
                     raise CheckpointError(
                         f"{delivery.place} has the output of another query than what "
-                        f"{delivery.view.name} is now. Undo the edit; or send the view to another "
-                        f"place; {_AFRESH}."
+                        f"{delivery.view.name} is now.{why} Undo the edit; or send the view to "
+                        f"another place; {_AFRESH}."
                     )
                 delivery.restore(saved, is_same)
 
@@ -89,6 +92,9 @@ class Resumption:
         for name, saved in self._sinks.items():
             if saved["pending"] and name not in self._claimed:
                 _log.warning("%s is no longer a sink, and may lack its last rows.", saved["place"])
+
+    def _why(self, query: Query) -> str:
+        return changes_under(query.node, self.parts.get("notes", {}).get(LAYOUTS, {}))
 
     def _named(self, kind: str) -> dict[str, Saved]:
         split = ((*name.partition("/"), saved) for name, saved in self.parts.items())

@@ -8,6 +8,7 @@ from flowgraph.core.saved import Saved
 from flowgraph.core.threads import abandonable, in_thread
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.origin import Origin
+from flowgraph.plan.rowwise import Scan
 from flowgraph.runtime import wiring
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.feed import Feed
@@ -76,6 +77,8 @@ class Sources:
                 chute.closed = True
             for each in (self.feeds, self.pumps, self.chutes, self.seasoned):
                 each.pop(origin, None)
+        for scan in (each for each in graph.nodes if isinstance(each, Scan)):
+            self.feeds[scan.origin].schema = scan.schema
         for origin, feed in self.feeds.items():
             wiring.serve(feed.intake, graph)
             feed.stays_open = self._settings.checkpoint is not None and self._can_wait(

@@ -1,18 +1,20 @@
 """Which tasks a source's steps reach, and how sources bear on one another."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.joining import Join
 from flowgraph.plan.keyed import Over
 from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
-from flowgraph.plan.rowwise import Scan, Union
+from flowgraph.plan.rowwise import Project, Scan, Union
 from flowgraph.plan.spatial import Crossings, Fenced, SpatialJoin
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.intake import Intake
 from flowgraph.runtime.sequencer import Route
 from flowgraph.runtime.station import Station
+from flowgraph.spatial.crossings import CrossingsSpec
 from flowgraph.spatial.regions import Regions
 
 
@@ -56,15 +58,23 @@ def serve(intake: Intake, graph: Graph) -> None:
     """Tell an intake what the queries need of its rows: as pings, as regions, and in time."""
     fenced = [each for each in graph.nodes if isinstance(each, Fenced)]
     pings = (each for each in fenced if isinstance(each, Crossings))
-    specs = (
-        n.spec
-        for n in pings
-        if isinstance(n.inputs[0], Scan) and intake.origin in n.inputs[0].origins
-    )
+    specs = filter(None, (_at_source(n) for n in pings if intake.origin in n.inputs[0].origins))
     tracked = list({(spec.key, spec.position, spec.crs): spec for spec in specs}.values())
     fences = (each for each in fenced if any(intake.origin in t.origins for t in each.inputs[1:]))
     checks = [each.spec.regions.bad_rows for each in fences]
     intake.serve(intake.origin in graph.ordered, tracked, checks)
+
+
+def _at_source(node: Crossings) -> CrossingsSpec | None:
+    """Its spec in the columns of the source, if it reads that as it is or as it once was."""
+    rows, spec = node.inputs[0], node.spec
+    if not (isinstance(rows, Project) and rows.renames_only):
+        return spec if isinstance(rows, Scan) else None
+    scan, places = rows.inputs[0], tuple(min(each.reads()) for each in rows.exprs)
+    if not (isinstance(scan, Scan) and places in scan.earlier):
+        return None
+    time, key, lon, lat = (places[each] for each in (spec.time, spec.key, *spec.position))
+    return replace(spec, pings=scan.schema, time=time, key=key, position=(lon, lat))
 
 
 def partners(graph: Graph) -> Iterator[tuple[Origin, Origin]]:

@@ -12,6 +12,7 @@ from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.resuming import Resumption
 from flowgraph.runtime.sources import Sources
 from flowgraph.runtime.spreading import Load
+from flowgraph.runtime.widening import earlier_tables, lend_narrower
 
 
 class Workforce:
@@ -26,7 +27,7 @@ class Workforce:
     def prepare(self, job: Job, resumption: Resumption | None) -> None:
         """Slow: make the operators that the job lacks, with their state if a checkpoint has it."""
         load_kernels(job.graph)
-        for node in (each for each in job.graph.nodes if each.inputs):
+        for node in (*(e for e in job.graph.nodes if e.inputs), *earlier_tables(job.graph)):
             identity = self._identities[node]
             is_old = not node.stateless and self._past.has_seen(node)
             if not (is_old and identity in self.stateful):
@@ -46,6 +47,7 @@ class Workforce:
                     past.outputs[self._identities[source]].setdefault(running.since, recall)
         if resumption:
             resumption.lend(past)
+        lend_narrower(graph, self._identities, past)
         return History(graph, self._identities, past, self._settings.wall.now())
 
     def employ(self, job: Job, history: History) -> dict[Node, Running]:

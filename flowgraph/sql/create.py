@@ -1,4 +1,4 @@
-"""Reads CREATE TABLE and CREATE VIEW, where commas are optional and Flink's clauses are known."""
+"""Reads CREATE and ALTER, where commas are optional and Flink's clauses are known."""
 
 from sqlglot import Token, exp
 from sqlglot import TokenType as T
@@ -9,6 +9,7 @@ from flowgraph.sql.tokens import closer, error_at, retyped, word
 
 _CONSTRAINTS = {"DEFAULT", "CHECK", "UNIQUE", "REFERENCES", "FOREIGN KEY", "CONSTRAINT", "AS"}
 _MODIFIERS = {"GENERATED", "METADATA", "COLLATE", "AUTO_INCREMENT", "AUTOINCREMENT"}
+_ALTER = "Write ALTER TABLE name ADD COLUMN column TYPE."
 _WATERMARK = "Write WATERMARK FOR ts AS ts - INTERVAL '5' SECOND."
 
 
@@ -45,6 +46,20 @@ class CreateParser:
         if self._properties:
             create.set("properties", exp.Properties(expressions=self._properties))
         return create
+
+    def alteration(self) -> exp.Alter:
+        self._expect("TABLE", _ALTER)
+        table, actions = exp.Table(this=self._name()), []
+        while not actions or self._at < len(self._tokens):
+            self._expect("ADD", _ALTER)
+            self._take("COLUMN")
+            exists, name = self._take("IF", "NOT", "EXISTS"), self._name()
+            actions.append(exp.ColumnDef(this=name, kind=self._type(name.name), exists=exists))
+            self._take("NULL")
+            if self._peek() in {"NOT", "PRIMARY KEY", *_CONSTRAINTS}:
+                raise self._error("An added column is NULL in earlier rows, so it has only a type.")
+            self._take(",")
+        return exp.Alter(this=table, kind="TABLE", actions=actions)
 
     def _columns(self) -> list[exp.Expr]:
         self._take("(")

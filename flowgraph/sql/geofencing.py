@@ -13,7 +13,7 @@ from flowgraph.core.windows import Tumbling
 from flowgraph.functions import call, cast
 from flowgraph.plan.lowering import events
 from flowgraph.plan.node import Node, walk
-from flowgraph.plan.rowwise import Project, Scan, Upsert, filtered
+from flowgraph.plan.rowwise import Project, Scan, Upsert, filtered, places_of
 from flowgraph.plan.spatial import Crossings, Passes, Visits
 from flowgraph.spatial.crossings import REGION, CrossingsSpec, plan_crossings
 from flowgraph.spatial.passing import PassesSpec
@@ -98,7 +98,12 @@ def _regions(table: Relation) -> Regions:
     node, name = table.node, table.name or "The second table"
     if isinstance(node, Scan) and isinstance(node.origin.source, GeoSource):
         return Regions.of(node.origin.source)
-    if not (isinstance(node, Upsert) and len(node.key) == 1):
+    keyed, key = node, tuple[int, ...]()
+    if isinstance(node, Project) and node.renames_only:  # As it was before it gained a column.
+        [keyed] = node.inputs
+    if isinstance(keyed, Upsert) and len(keyed.key) == 1:
+        key = places_of(node.exprs, keyed.key)[:1] if isinstance(node, Project) else keyed.key
+    if not key:
         raise PlanError(
             f"{name} is not a set of regions. Make it a source from GeoJSON, GeoParquet, a "
             "shapefile, a GeoPackage or a GeoDataFrame, or a table with a geometry column and a "
@@ -106,7 +111,7 @@ def _regions(table: Relation) -> Regions:
         )
     if any(origin.crs for origin in node.origins):
         raise PlanError(f"{name} must be in longitude and latitude. Remove its crs.")
-    return Regions(node.schema, node.key, _geometry(name, node, _GEOMETRY))
+    return Regions(node.schema, key, _geometry(name, node, _GEOMETRY))
 
 
 def _geometry(name: str, node: Node, usual: tuple[str, ...]) -> Column:

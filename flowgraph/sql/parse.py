@@ -66,6 +66,8 @@ class Script:
     def _parse(self, tokens: list[Token]) -> exp.Expr:
         if tokens[0].token_type == T.CREATE:
             statement: exp.Expr = CreateParser(self.text, tokens).statement()
+        elif word(tokens[0]) == "ALTER":
+            statement = CreateParser(self.text, tokens).alteration()
         else:
             statement = parse_query(self.text, tokens)
         places = {

@@ -1,19 +1,23 @@
 """From a script to the sources, inputs and views that it defines."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
+import pyarrow as pa
 from sqlglot import exp
 
 from flowgraph.core.errors import PlanError
 from flowgraph.plan.catalog import Catalog, Declaration
 from flowgraph.plan.graph import Query, check_time
+from flowgraph.plan.widening import add_column
 from flowgraph.sql.context import Context
 from flowgraph.sql.geofencing import FUNCTIONS as GEOFENCING
 from flowgraph.sql.parse import Script, table_definition
 from flowgraph.sql.queries import bind_query, renamed
 from flowgraph.sql.relations import subquery
+from flowgraph.sql.sqltypes import sql_type
 from flowgraph.sql.syntax import TOO_DEEP, deep_recursion
 
 Params = Mapping[str, object] | Sequence[object] | None
@@ -53,9 +57,32 @@ def by_name(params: Params) -> Mapping[str, object]:
 
 def define(catalog: Catalog, text: str, params: Params = None) -> list[str]:
     """Add what the script defines, and return the names of its views."""
-    script, values = Script(text), by_name(params)
+    script, values, names = Script(text), by_name(params), []
+    for alters, run in groupby(script.statements, lambda each: isinstance(each, exp.Alter)):
+        if alters:
+            for statement in run:
+                _alter(catalog, script, statement)
+        else:
+            names += _define(catalog, script, run, values)
+    return names
+
+
+def _alter(catalog: Catalog, script: Script, statement: exp.Expr) -> None:
+    _ = catalog.views  # Their mistakes are not the statement's.
+    for column in statement.args["actions"]:
+        added = pa.field(column.name, sql_type(column.args["kind"], script))
+        try:
+            add_column(catalog, statement.this.name, added, column.args["exists"])
+        except PlanError as error:
+            raise script.error(statement.this, str(error)) from None
+
+
+def _define(
+    catalog: Catalog, script: Script, statements: Iterable[exp.Expr], values: Mapping[str, object]
+) -> list[str]:
+    """Among these, the order does not matter."""
     queries = []
-    for statement in script.statements:
+    for statement in statements:
         if isinstance(statement, exp.Create) and statement.kind == "TABLE":
             _declare(catalog, script, statement)
         else:

@@ -44,7 +44,7 @@ def parse_query(text: str, tokens: list[Token]) -> exp.Expr:
         if keyword := _misspelt(first):
             raise error_at(text, first, f"Unexpected {first.text}. Did you mean {keyword}?")
         what = f"{word(first)} is not supported" if word(first).isalpha() else "Unexpected text"
-        problem = f"{what}. A statement is a SELECT, a CREATE VIEW or a CREATE TABLE."
+        problem = f"{what}. A statement is a SELECT, a CREATE VIEW, or a CREATE or ALTER TABLE."
         raise error_at(text, first, problem)
     check_query(text, tokens)
     query = parse(text, rewrite(text, tokens))

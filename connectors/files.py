@@ -1,12 +1,12 @@
 """The `file` transport: paths, globs, folders, compression, and standard input and output."""
 
 import logging
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -36,7 +36,23 @@ from flowgraph.core.errors import ConnectorError, PlanError
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import BEGINNING
 
+_UNPACKED = 8
+"""About how many times larger a compressed file becomes."""
 _log = logging.getLogger("flowgraph")
+
+
+class Place(NamedTuple):
+    """In a list of files."""
+
+    part: int
+    mark: Mark = START
+    at_end: bool = False
+
+
+class _PlainPlaces:
+    """For a reader that leaves the stamps of the files to another."""
+
+    fixed, at = False, Place
 
 
 class FileSource(Source):
@@ -44,23 +60,27 @@ class FileSource(Source):
 
     seekable = True
 
-    def __init__(self, location: str, spec: Any, options: Options) -> None:
+    def __init__(
+        self, location: str, spec: Any, options: Options, parts: Sequence[Part] = ()
+    ) -> None:
         format_ = options.choice("format", FORMATS)
         with explained(PlanError, location, "read"):
-            self._parts = find_parts(location, format_)
+            self._parts = parts or find_parts(location, format_)
             name = format_ or common_format(self._parts)
             self._decoder = load(name).decoder(spec, options)
             options.check()
             self.schema = self._decoder.inspect(self._parts)
         self.notes, self._location = self._decoder.notes, location
         self._encoding = encoding_option(options)
-        self._places: FilePlaces | PipePlaces | None = None
+        self.recipe = location, spec, options, self._parts
+        """The arguments that make the same source in another process."""
+        self._places: FilePlaces | PipePlaces | _PlainPlaces | None = None
         self._start, self._is_second = (0, START), False
 
     def seek(self, positions: Mapping[str, Position]) -> None:
         if position := positions.get(""):
-            self._places = self._survey()
-            self._start = self._places.find(position), Mark(*position["mark"])
+            self._places = places = self._survey()
+            self._start = places.find(position), Mark(*position["mark"])
         elif positions:
             raise refusal(f"{self._location} was a live source before", "Declare it as it was")
 
@@ -98,6 +118,40 @@ class FileSource(Source):
             done, mark = done + part.size, START
             if places:
                 yield replace(nothing, positions=[places.at(number + 1, START)])
+
+    @property
+    def is_of_files(self) -> bool:
+        return all(isinstance(part, File) for part in self._parts)
+
+    @property
+    def start(self) -> Place:
+        return Place(*self._start)
+
+    def sections(self) -> Iterator[tuple[Place, int, int]]:
+        """Slow. The end of each piece that is left, with its rows or else its bytes."""
+        first, mark = self._start
+        for number, part in enumerate(self._parts[first:], first):
+            with explained(ConnectorError, part.name, "read"):
+                ends = self._decoder.group_ends(part)
+            passed = mark.passed * (number == first)
+            for end in (each for each in ends[:-1] if each > passed):
+                yield Place(number, Mark(end)), end - passed, 0
+                passed = end
+            size = part.size * (_UNPACKED if compression_of(Path(part.name)) else 1)
+            yield Place(number + 1), *((ends[-1] - passed, 0) if ends else (0, size))
+
+    def read_from(self, place: Place, time: str | None) -> AsyncGenerator[Chunk, None]:
+        """As `read`, with a `Place` for each position. The files must not have changed."""
+        other = copy(self)
+        other._places, other._start, other._is_second = _PlainPlaces(), place[:2], True
+        return other.read(time)
+
+    def position(self, place: Place, fixed: bool) -> Position:
+        """What a checkpoint keeps of a place, if there is one."""
+        if not self._places:
+            return None
+        self._places.fixed |= fixed
+        return self._places.at(place.part, place.mark, at_end=place.at_end)
 
     def _survey(self) -> FilePlaces | PipePlaces:
         if isinstance(pipe := self._parts[0], Pipe):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowgraph.core.errors import (
     CheckpointError,
+    ClusterError,
     ConnectorError,
     FlowgraphError,
     FlowStateError,
@@ -50,6 +51,7 @@ __all__ = [
     "Batch",
     "Change",
     "CheckpointError",
+    "ClusterError",
     "ConnectorError",
     "Expression",
     "Failure",

@@ -1,9 +1,7 @@
 """A set of geometries under ids, with their attributes."""
 
-import logging
 import os
-import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +10,16 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 import pyarrow as pa
 import shapely
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.conform import fold
 from flowgraph.core.errors import PlanError
-from flowgraph.core.types import sql_name
 from flowgraph.spatial import storage
+from flowgraph.spatial.changing import ChangingSet, shapes_of, warn_of_repairs
 from flowgraph.spatial.formats import Features, column_of, frame_features, read_features
-from flowgraph.spatial.history import History
-from flowgraph.spatial.members import Members, make_member, make_members
+from flowgraph.spatial.members import make_members
 from flowgraph.spatial.shapes import Shapes
 from flowgraph.spatial.snapshot import Snapshot
 from flowgraph.spatial.source import is_saved
@@ -31,9 +28,6 @@ if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
     from flowgraph.spatial.listing import Out
     from flowgraph.spatial.routes import Passes
-
-_log = logging.getLogger("flowgraph")
-_NAMED_IN_WARNING = 20
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,7 @@ class Member:
         return cover(self.geometry).cells
 
 
-class GeoSet:
+class GeoSet(ChangingSet):
     """Geometries in longitude and latitude. The index of the regions is built on first need.
 
     `ids`, `geometries` and each of `attributes` have an item for each member, in one order.
@@ -93,7 +87,7 @@ class GeoSet:
             if isinstance(geometries, Mapping):
                 columns["id"], id = column_of(list(geometries)), id or "id"
                 geometries = geometries.values()
-            shapes = _shapes_of(geometries)
+            shapes = shapes_of(geometries)
             if any(len(column) != len(shapes) for column in columns.values()):
                 raise PlanError(f"GeoSet: attributes must have {len(shapes)} rows, one a geometry.")
             features = Features(pa.table(columns), shapes, own_crs and own_crs.to_string())
@@ -127,8 +121,13 @@ class GeoSet:
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         """Load a set that `save` wrote, with its index."""
+        return cls.of_snapshot(storage.load(Path(path).expanduser()))
+
+    @classmethod
+    def of_snapshot(cls, snapshot: Snapshot) -> Self:
+        """A set that starts as this version of another, and shares its index."""
         geoset = cls.__new__(cls)
-        geoset._begin(storage.load(Path(path).expanduser()))
+        geoset._begin(snapshot)
         return geoset
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -137,22 +136,7 @@ class GeoSet:
 
     def _load(self, features: Features, id: str | None, crs: object, place: str) -> None:
         features = features._replace(crs=str(crs)) if crs else features
-        self._begin(Snapshot(_warn_of_repairs(make_members(features, id, place), place)))
-
-    def _begin(self, snapshot: Snapshot) -> None:
-        self._now = snapshot
-        self._changing = threading.RLock()
-        self._watchers: dict[object, Callable[[Snapshot], object]] = {}
-        self._loaded = snapshot.members
-        self._history: History | None = None
-        self._brought_back: set[Any] = set()
-        """Ids whose change came from a checkpoint, and which the app may therefore repeat."""
-
-    def __len__(self) -> int:
-        return len(self._now)
-
-    def __contains__(self, id: object) -> bool:
-        return self._now.number(id) is not None
+        self._begin(Snapshot(warn_of_repairs(make_members(features, id, place), place)))
 
     def __repr__(self) -> str:
         return f"<GeoSet of {len(self):,} members>"
@@ -194,31 +178,6 @@ class GeoSet:
         """That of `snapshot()`: it speaks of member numbers, not of positions in `ids`."""
         return self._now.index
 
-    def snapshot(self) -> Snapshot:
-        """The set as it is now, at no cost. Later changes leave it as it is.
-
-        An analysis or an operator takes one, and reads ids, geometries and index only from it.
-        """
-        return self._now
-
-    def watch(self, tell: Callable[[Snapshot], object]) -> Callable[[], object]:
-        """Call `tell` with each new version, until the function that is returned is called.
-
-        It is called in order, in the thread that makes the change, so it must be quick. Take
-        `snapshot()` after this, to miss nothing.
-        """
-        token = object()
-        self._watchers[token] = tell
-        return lambda: self._watchers.pop(token, None)
-
-    def history(self) -> History:
-        """What a checkpoint holds of the set. It starts at the first call."""
-        with self._changing:
-            self._history = self._history or History(
-                self._loaded, self.snapshot, self._publish, self._changing, self._brought_back
-            )
-            return self._history
-
     def get(self, id: Any) -> "Member":
         now = self._now
         number = now.require(id)
@@ -229,55 +188,6 @@ class GeoSet:
         from flowgraph.spatial.show import show
 
         return show(self, path, **marks)
-
-    def add(
-        self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any] | None = None
-    ) -> None:
-        """Add a curve, a region or a point under a new id. An attribute left out is None."""
-        with self._changing:
-            if id in self and id not in self._brought_back:
-                raise PlanError(f"GeoSet: it already has a member {id!r}. Use replace.")
-            self._put(id, geometry, attributes or {})
-
-    def replace(
-        self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any] | None = None
-    ) -> None:
-        """Give a member another geometry. An attribute left out keeps its value."""
-        with self._changing:
-            known = [self._now.attributes_of(number) for number in self._numbers([id])]
-            self._put(id, geometry, dict(*known) | dict(attributes or {}))
-
-    def remove(self, *ids: Any) -> None:
-        """Remove members, all in one change."""
-        with self._changing:
-            self._publish(self._now.without(np.array(self._numbers(ids), np.int64)))
-            self._brought_back -= set(ids)
-
-    def update(self, other: "GeoSet") -> None:
-        """Add all the members of another set, or replace those with their ids, in one change."""
-        with self._changing:
-            self._publish(self._now.with_members(other._now.compacted()))
-
-    def _numbers(self, ids: Iterable[Any]) -> list[int]:
-        """Of the members. One that a checkpoint has removed is passed over."""
-        now, excused = self._now, self._brought_back
-        return [
-            now.require(id_)
-            for id_ in ids
-            if id_ in self or not (isinstance(id_, Hashable) and id_ in excused)
-        ]
-
-    def _put(self, id: Any, geometry: shapely.Geometry, attributes: Mapping[str, Any]) -> None:
-        new = make_member(id, _shapes_of([geometry]), attributes)
-        self._publish(self._now.with_members(_warn_of_repairs(new, "GeoSet")))
-        self._brought_back.discard(id)
-
-    def _publish(self, snapshot: Snapshot) -> None:
-        if self._watchers and len(self._now.ids):
-            _require_same_types(self._now, snapshot)
-        self._now = snapshot
-        for tell in list(self._watchers.values()):
-            tell(snapshot)
 
     @overload
     def locate(self, lon: float, lat: float, *, border: bool = True) -> list[Any]: ...
@@ -343,34 +253,3 @@ class GeoSet:
         from flowgraph.spatial.routes import passes
 
         return passes(self._now.index, asked(curves))
-
-
-def _require_same_types(before: Snapshot, after: Snapshot) -> None:
-    pairs = {name: (old, after.attributes[name]) for name, old in before.attributes.items()}
-    for name, (old, new) in (pairs | {"id": (before.ids, after.ids)}).items():
-        if old.type != new.type:
-            raise PlanError(
-                f"GeoSet: a running flow reads its {name} as {sql_name(old.type)}, so that cannot "
-                f"become {sql_name(new.type)}. Give a value of the set's type."
-            )
-
-
-def _warn_of_repairs(members: Members, place: str) -> Members:
-    if named := [f"{id_} ({fault})" for id_, fault in members.repaired.items()]:
-        more = ", and others: see GeoSet.repaired" if named[_NAMED_IN_WARNING:] else ""
-        shown = ", ".join(named[:_NAMED_IN_WARNING])
-        _log.warning("%s: repaired invalid regions: %s%s", place, shown, more)
-    return members
-
-
-def _shapes_of(geometries: Iterable[Any] | shapely.Geometry) -> NDArray[np.object_]:
-    if isinstance(geometries, str | os.PathLike):
-        raise PlanError(f"GeoSet takes geometries. For a file, use GeoSet.read({geometries!r}).")
-    shapes = np.fromiter(
-        [geometries] if isinstance(geometries, shapely.Geometry) else geometries, object
-    )
-    for position in (~shapely.is_valid_input(shapes)).nonzero()[0]:
-        raise PlanError(
-            f"GeoSet: item {position} is {shapes[position]!r:.60}, not a shapely geometry."
-        )
-    return shapes

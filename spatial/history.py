@@ -71,6 +71,19 @@ class History:
             digest.update(id_ + (content or b""))
         return digest.hexdigest()
 
+    def changes(self, later: Snapshot, earlier: Snapshot | None = None) -> _Entries:
+        """What has changed since an earlier version, or else the start, for a copy to `adopt`."""
+        numbers = later.changed_since(self.start if earlier is None else earlier)
+        return _entries(_numbered(later, numbers)) if len(numbers) else {}
+
+    def adopt(self, changes: _Entries) -> Snapshot:
+        with self._lock:
+            now = self._now()
+            numbers = [at for each in changes if (at := now.number(_unpacked(each))) is not None]
+            has = _entries(_numbered(now, np.array(numbers, np.int64)))
+            self._publish(_changed(now, has, changes))
+            return self._now()
+
     def save(self, seen: Snapshot) -> Saved:
         """The set as it is now, and the members that an operator has so far `seen` otherwise."""
         first = self._first

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import tempfile
 import uuid
 import zipfile
 import zlib
@@ -60,6 +61,19 @@ def save(snapshot: Snapshot, path: Path) -> None:
                     np.save(file, arrays[name], allow_pickle=False)
     except OSError as error:
         raise PlanError(f"{path}: it cannot be written ({error.strerror}).") from error
+
+
+def to_bytes(snapshot: Snapshot) -> bytes:
+    """For another process."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(snapshot, path := Path(folder, "set"))
+        return path.read_bytes()
+
+
+def from_bytes(content: bytes) -> Snapshot:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "set")).write_bytes(content)
+        return load(path)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
+from benchmarks.isolation import is_isolated
 from flowgraph import Flow
 from flowgraph.runtime import spreading
 
@@ -16,6 +17,8 @@ def flow_settings(text):
     pairs = (each.split("=") for each in text.split())
     settings = {name: int(value) if value.isdigit() else value for name, value in pairs}
     assert settings.keys() <= Flow.__init__.__kwdefaults__.keys()
+    if settings.get("engine") == "ray":
+        assert is_isolated(), "Ray runs only without a network: use python -m benchmarks.isolation"
     with ExitStack() as patches:
         patches.enter_context(patch.dict(Flow.__init__.__kwdefaults__, settings))
         if "workers" in settings:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import pyarrow as pa
 
 from flowgraph.api import sql_functions
 from flowgraph.api.analysis import analysis
+from flowgraph.api.engines import cluster_for
 from flowgraph.api.input import Input
 from flowgraph.api.query import answer
 from flowgraph.api.result import Result, Snapshot
@@ -46,6 +47,7 @@ from flowgraph.runtime.engine import Engine
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.memory import parse_size
 from flowgraph.runtime.published import Published
+from flowgraph.runtime.remote import Cluster
 from flowgraph.runtime.run import Definition, Run
 from flowgraph.runtime.stats import Stats, measure
 from flowgraph.sql.statements import Params, define
@@ -74,6 +76,8 @@ class Flow(Runnable, Showing):
         checkpoint: "Location | None" = None,
         checkpoint_interval: Duration = "1s",
         workers: int | None = None,
+        engine: Literal["local", "ray"] = "local",
+        address: str | None = None,
         memory: int | str | None = None,
         keep: int | str = "64MB",
         optimize: bool = True,
@@ -86,6 +90,7 @@ class Flow(Runnable, Showing):
         self._identities, self._notes = Identities(), dict[str, Saved]()
         self._figures: dict[str, float] = {}
         self._workers, self._shows_exchanges = parse_workers(workers), (workers or 1) > 1
+        self._cluster = cluster_for(engine, address, workers, self._memory)
         self._catalog, self._run = Catalog(), Run()
         self._views: dict[str, View] = {}
         self._inputs: dict[str, Input[Any]] = {}
@@ -395,16 +400,16 @@ class Flow(Runnable, Showing):
         reports = self.rejected._published, self.errors._published
         durability = self._checkpoint, self._interval
         learnt = self._identities, self._notes, self._figures
-        return Settings(
-            *reports, self._memory, self._wall, *durability, *learnt, workers=self._workers
-        )
+        cluster = self._cluster
+        workers = self._workers if type(cluster) is Cluster else parse_workers(None)
+        return Settings(*reports, self._memory, self._wall, *durability, *learnt, workers, cluster)
 
     def _resume(self) -> None:
         """Adopt the plans that carry on with a checkpoint's state, though sources are wider."""
         self._catalog = widening.resumed(self._catalog, self._notes)
         for query in self._catalog.views:
             view = self[query.name]
-            if query is not view._query:
+            if view._query and view._query is not query:
                 widening.warn_of_hidden(query, view._query)
             view._query = query
 

@@ -47,6 +47,10 @@ def parser() -> argparse.ArgumentParser:
         "--checkpoint-interval", metavar="TIME", default="1s", help="(default: %(default)s)"
     )
     _add_workers(run)
+    purpose = "where the operators run (default: %(default)s)"
+    run.add_argument("--engine", choices=("local", "ray"), default="local", help=purpose)
+    purpose = "the Ray cluster to use (default: start one on this machine)"
+    run.add_argument("--address", metavar="HOST:PORT", help=purpose)
     run.add_argument("--memory", metavar="SIZE", help="the most state to hold, such as 2GB")
     run.add_argument(
         "--rows",
@@ -67,6 +71,7 @@ def parser() -> argparse.ArgumentParser:
 
     repro = commands.add_parser("repro", help="write one file that gives the same plan elsewhere")
     _add_script(repro)
+    _add_workers(repro)
     repro.add_argument("--out", metavar="FILE", type=Path, default=Path("repro.json"))
     repro.add_argument(
         "--rows", metavar="N", type=_positive, help="include each source's first N rows"

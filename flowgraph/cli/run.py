@@ -22,7 +22,8 @@ _LINES_AROUND_ROWS = 4
 
 def main(args: Namespace) -> Status:
     durable = {"checkpoint": args.checkpoint, "checkpoint_interval": args.checkpoint_interval}
-    flow = define(Flow(workers=args.workers, memory=args.memory, **durable), args)
+    engine = {"engine": args.engine, "address": args.address, "workers": args.workers}
+    flow = define(Flow(memory=args.memory, **engine, **durable), args)
     require_sources(flow, args)
     places = attach_sinks(flow, args)
     out, log = Screen(), Screen(stderr=True)

@@ -51,6 +51,8 @@ class Operator(Kept):
     """All that grows with the data. It counts against the flow's memory budget."""
     calls_python = False
     """Whether it runs a user's code, which may take any time, and so always in a thread."""
+    is_remote = False
+    """Whether it only stands in for one that runs, and has its state, in other processes."""
     clock = BEGINNING
     """The latest time among its rows, if it goes by that. Before `on_step`, every shard's is set to
     the greatest."""

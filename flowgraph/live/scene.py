@@ -67,6 +67,8 @@ class Scene:
         engine = self.flow and self.flow._run.engine
         network = engine.conductor.network if engine else None
         for node, driver in network.drivers.items() if network else ():
+            if driver.operator.is_remote:  # Its keys and events are with the workers.
+                continue
             if isinstance(node, Crossings) and self._is_crossed_by(node):
                 return node, driver
         return None

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from flowgraph.core.expr import Expr
+from flowgraph.core.expr import Expr, Literal
+from flowgraph.core.types import INTEGER
 from flowgraph.core.windows import Sessions, Tumbling
 from flowgraph.plan.joining import AsOf, Join
 from flowgraph.plan.keyed import Aggregate, Over, Top
 from flowgraph.plan.node import Node
-from flowgraph.plan.partitioning import Keys, Split, Spread, needs, output_of
+from flowgraph.plan.partitioning import Keys, Split, Spread, needs, output_of, splits_of
 from flowgraph.plan.python import calls_python
 from flowgraph.plan.rowwise import Upsert
 from flowgraph.plan.spatial import Crossings, SpatialJoin, Visits
@@ -29,6 +30,14 @@ def shard_keys(node: Node) -> tuple[Keys, ...]:
             if Spread.WHOLE not in splits and not calls_python(node):
                 return tuple(() if isinstance(each, Spread) else each for each in splits)
     return ()
+
+
+def inherited_keys(node: Node) -> tuple[Keys, ...]:
+    """As `shard_keys`, for a node that only a cluster shards, whose checkpoint may be restored."""
+    if node.stateless or calls_python(node) or Spread.WHOLE in (splits := splits_of(node)):
+        return ()
+    spread: dict[Spread, Keys] = {Spread.COPY: (), Spread.ANY: (Literal.of(0, INTEGER),)}
+    return tuple(spread[each] if isinstance(each, Spread) else each for each in splits)
 
 
 def is_worth_sharding(node: Node) -> bool:

@@ -50,6 +50,21 @@ def needs(node: Node) -> tuple[Split, ...]:
     return tuple(_only(each, pure) for each in splits)
 
 
+def splits_of(node: Node) -> tuple[Split, ...]:
+    """How each port is split if the node is on many machines, whatever the nodes before it.
+
+    A GeoSet's changes come through a last port. Rows that are in order per key stay with their key.
+    """
+    splits = [
+        tuple(rows.columns[at] for at in rows.in_order_per)
+        if split is Spread.ANY and node.in_order_per
+        else split
+        for split, rows in zip(needs(node), node.inputs, strict=True)
+    ]
+    is_spatial = isinstance(node, spatial.Fenced | spatial.SpatialJoin)
+    return *splits, *[Spread.COPY] * is_spatial
+
+
 def placements(nodes: Iterable[Node], sources: Spread = Spread.ANY) -> dict[Node, Placement]:
     """For nodes that come after their inputs, with as few exchanges as their keys allow."""
     placed: dict[Node, Placement] = {}

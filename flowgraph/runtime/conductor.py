@@ -40,7 +40,7 @@ class Conductor:
         """`own` runs work as one of the flow's own tasks."""
         self._make_job, self._settings, self._own = make_job, settings, own
         self._sequencer, self._pacer = sequencer, pacer
-        self.sources = Sources(settings, sequencer)
+        self.sources, self.cluster = Sources(settings, sequencer), settings.cluster
         self.workforce = Workforce(settings, self.sources)
         self.checkpoints: Checkpoints | None = None
         if settings.checkpoint is not None:
@@ -76,14 +76,18 @@ class Conductor:
             self.poke()
 
     async def run(self) -> None:
+        cluster, is_done = self.cluster, False
         try:
             if self.checkpoints:
                 await self.checkpoints.open()
+            await cluster.open(self._sequencer, self.poke)
             async with anyio.create_task_group() as self._acknowledging:
                 await self._flow()
                 for pump in self.sources.pumps.values():
                     pump.ledger.finish()
+            is_done = True
         finally:
+            cluster.close(is_done)
             for watch in self.network.watches if self.network else ():
                 watch.stop()
             with anyio.move_on_after(CLOSING_SECONDS, shield=True):
@@ -104,6 +108,9 @@ class Conductor:
                     self._sequencer.changed.notify()
                 elif checkpoints and checkpoints.is_due:
                     await self._checkpoint()
+                elif self.cluster.is_due:
+                    async with self._standing_still():
+                        await self.cluster.cut()
                 elif self.replanner.is_due:
                     await self._replan(tasks)
                 elif checkpoints and not checkpoints.is_behind:
@@ -161,6 +168,7 @@ class Conductor:
         async with self._standing_still():
             self.replanner.note(self.network)
             await self.checkpoints.capture(self.network.job, self.workforce.stateful)
+            await self.cluster.cut()
         await self.checkpoints.publish(self.network.job)
 
     async def _change(self, tasks: TaskGroup) -> None:

@@ -161,7 +161,7 @@ class Driver(Station):
             outputs = raising_users_errors(outputs)
         elif not slow and rows > _FEW_ROWS:
             await take_core()
-        aside = in_thread if self.operator.calls_python else in_worker
+        aside = in_thread if self.operator.calls_python or self.operator.is_remote else in_worker
         while True:
             made, done = (
                 await aside(self._pull, outputs, rows) if slow else self._pull(outputs, rows)
@@ -197,6 +197,6 @@ class Driver(Station):
     def _weigh(self) -> None:
         self._unweighed = 0
         self._state_bytes = sum(part.nbytes for part in self.operator.state)
-        self._budget.update(self.name, self, self._state_bytes)
+        self._budget.update(self.name, self, 0 if self.operator.is_remote else self._state_bytes)
         self._meter.most_bytes = max(self._meter.most_bytes, self._state_bytes)
         self._meter.most_rows = max(self._meter.most_rows, sum(map(len, self.operator.state)))

@@ -22,7 +22,7 @@ _FIRST_ROWS = 101
 class EventTime:
     def __init__(self, origin: Origin, column: int) -> None:
         self._place = f"{origin.name}: the event time {origin.columns.names[column]}"
-        self._spelling = Spelling(origin.timezone)
+        self.column, self._spelling = column, Spelling(origin.timezone)
         self.nanos = NANOSECONDS.get(origin.time_unit or "", 0)
 
     def of_value(self, value: Any) -> int | None:

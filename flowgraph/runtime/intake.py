@@ -12,6 +12,7 @@ from flowgraph.core.batch import Batch
 from flowgraph.core.errors import LateRowError, SchemaError
 from flowgraph.core.saved import Saved
 from flowgraph.core.time import BEGINNING, DAY, END
+from flowgraph.core.types import is_number
 from flowgraph.plan.node import listed
 from flowgraph.plan.origin import Origin
 from flowgraph.runtime.clock import SourceClock, Wall, show
@@ -106,6 +107,13 @@ class Intake:
         twin = Intake(self.origin, self._wall)
         twin.serve(self._ordered, self.tracked, self._other_checks)
         return twin
+
+    @property
+    def remembers(self) -> bool:
+        """Whether what it makes of a row can depend on the rows before."""
+        time = self.event_time
+        seeks_unit = time and not time.nanos and is_number(self.origin.columns.types[time.column])
+        return bool(self.clock or self._keys is not None or seeks_unit)
 
     def save(self) -> Saved:
         return {

@@ -12,6 +12,7 @@ from flowgraph.plan.origin import Origin
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.delivery import Delivery
 from flowgraph.runtime.published import Published
+from flowgraph.runtime.remote import Cluster
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Settings:
     figures: dict[str, float] = field(default_factory=dict)
     """What planning has estimated."""
     workers: int = 1
+    cluster: Cluster = field(default_factory=Cluster)
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ class Network:
         """`hurry` asks for a checkpoint."""
         job, graph, sources = self.job, self.job.graph, self._sources
         outlets = await self._add_drivers(running)
+        operators = {node: each.operator for node, each in self.drivers.items()}
+        await self._settings.cluster.wire(graph, operators, sources.feeds)
         ends = {view: outlets[graph.ends[query]] for query, view in job.views.items()}
         ends[self._settings.rejected] = sources.rejected.outlet = Outlet()
         ends[self._settings.errors] = sources.errors.outlet = Outlet()
@@ -103,6 +105,7 @@ class Network:
             start.outlet.end_step(start.watermark)
         await sequencer.until(lambda: sequencer.retired == sequencer.issued)
         self._is_opening = False
+        self._settings.cluster.opened()
         del self._history, self._repeated  # They hold the state of what has been dropped.
 
     @property
@@ -137,7 +140,9 @@ class Network:
                 self.watches.append(watch)
                 inputs.append(watch.outlet)
             drive: Callable[..., Driver] = Driver
-            if isinstance(node, MapAsync):
+            if running[node].operator.is_remote:
+                pass
+            elif isinstance(node, MapAsync):
                 drive = partial(AsyncDriver, concurrency=node.concurrency, own=self._own)
             elif isinstance(node, Split):
                 drive = partial(SplitDriver, branches=len(node.branches))

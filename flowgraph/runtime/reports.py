@@ -62,11 +62,7 @@ class Rejections(Report):
         feed.stats.accepted += sieve.batch.size
         feed.stats.rejected += count
 
-        def spell_out() -> Batch:
-            located = ((*chunk.locate(row), error) for row, error in sieve.refusals())
-            refused = [Rejection(place, str(error), content) for place, content, error in located]
-            return _rejected_rows(feed.origin.name, [*chunk.rejected, *refused])
-
+        spell_out = partial(spelled_out, feed.origin.name, chunk, sieve)
         if count > _FEW_ROWS or (sieve.refused and chunk.locates_slowly):
             self.pending += 1
             spelling = asyncio.get_running_loop().run_in_executor(self.pool, spell_out)
@@ -81,6 +77,12 @@ class Rejections(Report):
         if not spelling.cancelled() and not spelling.exception():
             self.add(spelling.result())
         self._sequencer.changed.notify()
+
+
+def spelled_out(source: str, chunk: Chunk, sieve: Sieve) -> Batch:
+    located = ((*chunk.locate(row), error) for row, error in sieve.refusals())
+    refused = [Rejection(place, str(error), content) for place, content, error in located]
+    return _rejected_rows(source, [*chunk.rejected, *refused])
 
 
 def _rejected_rows(source: str, rejections: Sequence[Rejection]) -> Batch:

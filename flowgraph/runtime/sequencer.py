@@ -61,13 +61,13 @@ class Sequencer:
         """The app's tasks that wait for the flow, each with the reason if that is in vain."""
         self.postponed: list[Callable[[], None]] | None = None
         """While the flow stands still: the steps that wait for no room, and are to follow."""
-        self._rows = 0
+        self.most_rows, self._rows = _MOST_ROWS, 0
         self._unpublished: deque[Step] = deque()
         self._in_flight: deque[Step] = deque()
 
     @property
     def has_room(self) -> bool:
-        return len(self._in_flight) < _MOST_STEPS and self._rows < _MOST_ROWS and not self.holds
+        return len(self._in_flight) < _MOST_STEPS and self._rows < self.most_rows and not self.holds
 
     def when_moving(self, action: Callable[[], None]) -> None:
         if self.postponed is None:

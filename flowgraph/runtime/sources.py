@@ -48,7 +48,7 @@ class Sources:
             if origin.source:
                 checkpointed = settings.checkpoint is not None
                 ledger = Ledger(feed, origin.source, sequencer, self.errors, checkpointed)
-                kind = ReplayPump if origin.replay else Pump
+                kind = settings.cluster.pump(origin) or (ReplayPump if origin.replay else Pump)
                 reader = kind(feed, ledger, sequencer, self.rejected, settings.wall)
                 self.pumps[origin] = reader
                 added.append(reader)

@@ -1,6 +1,7 @@
 """A flow's figures, as they stand."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,6 +14,7 @@ from flowgraph.plan.rowwise import Scan
 from flowgraph.runtime.checkpoints import CheckpointStats
 from flowgraph.runtime.engine import Engine
 from flowgraph.runtime.feed import SourceStats
+from flowgraph.runtime.remote import ClusterStats
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Stats:
     error: str | None = None
     checkpoint: CheckpointStats | None = None
     operators: Sequence[OperatorStats] = ()
+    cluster: ClusterStats | None = None
+    """With the Ray engine."""
 
 
 def measure(engine: Engine | None, names: Sequence[str], sinks: Mapping[str, LinkStatus]) -> Stats:
@@ -71,6 +75,7 @@ def measure(engine: Engine | None, names: Sequence[str], sinks: Mapping[str, Lin
         None if error is None else f"{type(error).__name__}: {error}",
         checkpoints.stats if checkpoints else None,
         _operators(engine),
+        copy(engine.conductor.cluster.stats),
     )
 
 

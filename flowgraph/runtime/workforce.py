@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from flowgraph.plan.exchanges import emitted_by, shard_keys
+from flowgraph.plan.exchanges import emitted_by, inherited_keys, shard_keys
 from flowgraph.plan.graph import Graph
 from flowgraph.plan.node import Node
 from flowgraph.runtime.build import build, load_kernels
@@ -31,7 +31,8 @@ class Workforce:
             identity = self._identities[node]
             is_old = not node.stateless and self._past.has_seen(node)
             if not (is_old and identity in self.stateful):
-                made = self._made[node] = _running(node)
+                remote = self._settings.cluster.operator(node)
+                made = self._made[node] = Running(remote) if remote else _running(node, resumption)
                 if is_old and resumption and resumption.revive(identity, made):
                     self.stateful = {**self.stateful, identity: made}
 
@@ -71,8 +72,8 @@ class Workforce:
         return self._identities[node], node.detail
 
 
-def _running(node: Node) -> Running:
-    if not (keys := shard_keys(node)):
+def _running(node: Node, resumption: Resumption | None) -> Running:
+    if not (keys := shard_keys(node) or (resumption and inherited_keys(node))):
         return Running(build(node))
     from flowgraph.operators.sharded import Sharding  # It loads kernels.
 

@@ -1,0 +1,139 @@
+"""Which nodes of a flow are on the workers, and how they are joined up there."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from flowgraph.cluster.crew import Call, Crew
+from flowgraph.cluster.messages import Readers
+from flowgraph.cluster.proxies import Follower, Leader
+from flowgraph.cluster.pump import RemotePump
+from flowgraph.cluster.shipping import dumps
+from flowgraph.connectors.files import FileSource
+from flowgraph.core.connector import Source, Terms
+from flowgraph.core.operator import Operator
+from flowgraph.plan.graph import Graph
+from flowgraph.plan.node import Node, walk
+from flowgraph.plan.origin import Origin
+from flowgraph.plan.python import calls_python
+from flowgraph.plan.rowwise import Scan
+from flowgraph.runtime.feed import Feed
+
+if TYPE_CHECKING:
+    from flowgraph.spatial.geoset import GeoSet
+
+
+def is_read_remotely(origin: Origin) -> bool:
+    source = origin.source
+    return isinstance(source, FileSource) and source.is_of_files and not origin.replay
+
+
+def is_remote(node: Node) -> bool:
+    """The app's own code runs in the app. What has no state runs where its rows are."""
+    remote: set[Node] = set()
+    for each in walk([node], until=lambda each: not each.stateless):
+        if isinstance(each, Scan):
+            remote.update([each] * is_read_remotely(each.origin))
+        elif not calls_python(each) and not (each.stateless and remote.isdisjoint(each.inputs)):
+            remote.add(each)
+    return node in remote
+
+
+class Layout:
+    def __init__(self, crew: Crew) -> None:
+        self._crew, self._tokens = crew, count()
+        self._sources: dict[Origin, int] = {}
+        self._sets: dict[GeoSet, int] = {}
+        self._sharing: list[Call] = []
+        self._wiring: list[Call] = []
+        self.leaders: list[Leader] = []
+
+    def pump(self, origin: Origin) -> Callable[..., RemotePump] | None:
+        if not is_read_remotely(origin):
+            return None
+        token = self._sources[origin] = next(self._tokens)
+        return partial(RemotePump, crew=self._crew, token=token)
+
+    def operator(self, node: Node) -> Operator | None:
+        if not is_remote(node):
+            return None
+        if node.stateless and len(node.inputs) == 1:
+            return Follower(node, next(self._tokens))
+        self.leaders = [*self.leaders, Leader(node, next(self._tokens), self._crew, self._share)]
+        return self.leaders[-1]
+
+    def wire(
+        self, graph: Graph, operators: Mapping[Node, Operator], feeds: Mapping[Origin, Feed]
+    ) -> None:
+        remote = {n: e for n, e in operators.items() if isinstance(e, Leader | Follower)}
+        scans = [n for n in graph.nodes if isinstance(n, Scan) and n.origin in self._sources]
+        tokens = {node: each.token for node, each in remote.items()}
+        tokens |= {each: self._sources[each.origin] for each in scans}
+        self._sources = {e: token for e, token in self._sources.items() if e in feeds}
+        self.leaders = [each for each in self.leaders if each.token in tokens.values()]
+        readers = _readers(graph, operators, tokens)
+        followers = {e.token: dumps(n) for n, e in remote.items() if isinstance(e, Follower)}
+        files = {tokens[each]: _recipe(feeds[each.origin], graph) for each in scans}
+        plan = dumps((readers, followers, files), self._share)
+        hiring = {e: self._crew.send(e.hiring()) for e in self.leaders if not e.is_hired}
+        for leader, receipts in hiring.items():
+            leader.hired(self._crew.wait(receipts))
+        self._wiring = self._crew.to_all("wire", (), plan)
+        self._crew.run(self._wiring)
+
+    def cut(self) -> None:
+        hired = [each for each in self.leaders if each.is_hired]
+        for each in hired:
+            each.back_up()
+        hiring = [call for each in hired for call in each.hiring()]
+        self._crew.cut([*self._sharing, *self._wiring, *hiring])
+
+    def forget(self) -> None:
+        """Let Ray free what was kept for new workers."""
+        self._sharing, self._wiring = [], []
+        for each in self.leaders:
+            each.forget()
+
+    def _share(self, geoset: "GeoSet") -> int:
+        """Each worker gets one copy, with the index."""
+        from flowgraph.spatial.storage import to_bytes
+
+        if geoset not in self._sets:
+            number = self._sets[geoset] = len(self._sets)
+            calls = self._crew.to_all("share", (number,), to_bytes(geoset.history().start))
+            self._sharing += calls
+            self._crew.run(calls)
+        return self._sets[geoset]
+
+
+def _readers(
+    graph: Graph, operators: Mapping[Node, Operator], tokens: Mapping[Node, int]
+) -> dict[int, Readers]:
+    readers = {token: Readers() for token in tokens.values()}
+    for end in filter(tokens.__contains__, graph.ends.values()):
+        readers[tokens[end]].is_gathered = True
+    # Twins have one operator, which reads the inputs of the first.
+    firsts = {id(operators[node]): node for node in reversed(graph.nodes) if node.inputs}
+    for node in firsts.values():
+        read = {at: readers[tokens[each]] for at, each in enumerate(node.inputs) if each in tokens}
+        if isinstance(operator := operators[node], Leader):
+            operator.remote_ports, operator.gathers_all = {*read}, True
+        for port, theirs in read.items():
+            if isinstance(operator, Leader):
+                theirs.inlets[operator.routes[port]].append((operator.token, port))
+            elif isinstance(operator, Follower):
+                theirs.followers.append(operator.token)
+            else:
+                theirs.is_gathered = True
+    return readers
+
+
+def _recipe(feed: Feed, graph: Graph) -> tuple[Any, ...]:
+    """What a worker needs to read a source."""
+    source, intake = feed.origin.source, feed.intake.afresh()
+    assert isinstance(source, FileSource)
+    intake.origin = copy(feed.origin)
+    intake.origin.source = Source()
+    return source.recipe, intake, Terms(demands=graph.demands.get(feed.origin))

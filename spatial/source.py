@@ -92,6 +92,9 @@ class GeoSource(Source):
                 ),
             )
 
+    def __deepcopy__(self, memo: object) -> "GeoSource":
+        return self  # A copy of an operator follows the same set.
+
     async def read(self, time: str | None) -> AsyncGenerator[Chunk, None]:
         from flowgraph.spatial.shapes import slices
 

@@ -184,8 +184,9 @@ class Conductor:
         await sources.open(job, pumps)
         await self._open_sinks(job)
         if self.network:
+            mailbox = sources.mailbox
             await self._sequencer.until(
-                lambda: sources.mailbox.delivered >= self._sent_before_change
+                lambda: mailbox.delivered >= self._sent_before_change or mailbox.needs_wider_network
             )
         dropped = [each for each in self._deliveries if each not in job.deliveries]
         async with self._standing_still():

@@ -50,6 +50,16 @@ class Mailbox:
     def full(self) -> bool:
         return self.weight >= BATCH_ROWS
 
+    @property
+    def needs_wider_network(self) -> bool:
+        """A sink cannot wait for a change, so it may send a new column before the graph has it."""
+        if not self.parcels:
+            return False
+        first = self.parcels[0]
+        widths = [len(each.__struct_fields__) for each in first.rows[:1]]
+        widths += [each.width for each in first.batches[-1:]]
+        return max(widths, default=0) > len(first.chute.feed.schema)
+
     def after_sends(self, action: Callable[[], None]) -> None:
         """Act when all that has been sent is in the graph, and nothing that is sent later."""
         self.seal()
@@ -73,7 +83,7 @@ class Mailbox:
         while True:
             while not self.parcels:
                 await self.arrived.wait()
-            while not self.parcels[0].chute.feed.may_flow:
+            while not self.parcels[0].chute.feed.may_flow or self.needs_wider_network:
                 await self._sequencer.changed.wait()
             parcel = self._leaving = self.parcels.popleft()
             if parcel is parcel.chute.open:

@@ -49,7 +49,7 @@ class CreateParser:
 
     def alteration(self) -> exp.Alter:
         self._expect("TABLE", _ALTER)
-        table, actions = exp.Table(this=self._name()), []
+        table, actions = exp.Table(this=self._name()), list[exp.Expr]()
         while not actions or self._at < len(self._tokens):
             self._expect("ADD", _ALTER)
             self._take("COLUMN")

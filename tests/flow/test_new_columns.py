@@ -115,6 +115,23 @@ async def test_one_keyed_table_serves_old_and_new_queries():
     assert rows(new) == [(1, None, None), (2, "new", None)]
 
 
+async def test_a_sink_can_add_a_column_and_send_it_at_once():
+    flow = fg.Flow()
+    flow.sql("CREATE TABLE a (id INT); CREATE TABLE b (id INT PRIMARY KEY); SELECT id FROM b")
+
+    async def extend(row):
+        for name in ("x", "y"):
+            flow.add_column("b", name, int)
+            await flow.input("b").send({"id": ord(name), name: row.id})
+        flow.sql("CREATE VIEW wide AS SELECT * FROM b")
+
+    flow.sink(flow.sql("SELECT * FROM a"), extend)
+    async with flow:
+        await flow.input("a").send((7,))
+        await eventually(lambda: "wide" in flow and flow["wide"].count == 2)
+    assert rows(flow["wide"]) == [(120, 7, None), (121, None, 7)]
+
+
 async def test_a_broker_gives_the_column_from_the_next_message():
     log, flow = memory.log("gaining"), fg.Flow()
     flow.source("t", "memory://gaining?key=k", {"id": int}, primary_key="id")
@@ -178,9 +195,16 @@ async def test_queries_carry_on_over_restarts_with_a_wider_class(tmp_path):
 
 async def test_a_function_that_is_not_given_the_column_is_told_of(tmp_path, caplog):
     for schema in (Event, Noted):
-        async with flow_of(schema, tmp_path)[0] as flow:
-            await flow.input("events").send_many(FIRST)
-    assert "counted carries on with its state, so its functions are not given" in caplog.text
+
+        def is_large(row: schema) -> bool:
+            return row.value > 5
+
+        flow, events = flow_of(schema, tmp_path, {})
+        large = events.filter(is_large).select("count(*)").view("large")
+        async with flow:
+            await events.send_many(FIRST)
+    assert rows(large) == [(4,)]
+    assert "large carries on with its state, so its functions are not given" in caplog.text
 
 
 async def test_a_restart_widens_a_keyed_table_and_the_rows_that_wait(tmp_path):

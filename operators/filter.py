@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from time import thread_time
 
 import numpy as np
@@ -33,10 +32,11 @@ class Filter(Operator):
             if self._batches == self._next_trial:
                 self._next_trial += min(self._batches, _LONGEST_PAUSE)
                 self._reorder(batch)
-        failures: Sequence[Failure] = ()
+        failures: list[Failure] = []
         for condition in self.conditions:
             if batch.size:
-                batch, verdict, failures = compute([condition], batch)
+                batch, verdict, failed = compute([condition], batch)
+                failures += failed
                 batch = batch.filter(arrays.truth(verdict.column(0)))
         return [*failures, batch]
 

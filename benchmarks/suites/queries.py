@@ -30,8 +30,8 @@ DIFFERENT = [
     shape.format(call=call, column=column, test=test)
     for test, call, shape, column in product(_TESTS, _CALLS, _SHAPES, ("speed", "traveledTime"))
 ]
-MANY, SAMPLED = 1000, 11
-"""Alone, only every 11th of the different queries is run."""
+MANY, SAMPLED = 1000, 21
+"""Alone, only every 21st of the different queries is run."""
 
 
 def run(bench: Bench) -> None:
@@ -60,7 +60,8 @@ def run(bench: Bench) -> None:
 
     table, goals = [], []
     for label in map(", ".join, scripts):
-        one, every, plan = (figure(f"{label}, {a}", b) for a, b in _COLUMNS)
+        one, every = figure(f"{label}, one"), figure(f"{label}, all")
+        plan = figure(f"{label}, all", "plan")
         table.append([label, f"{one:.2f}", f"{every:.2f}", f"{plan:.2f}"])
         goals.append(Goal(f"{label}: planning", plan, at_most=2, unit=" s"))
         goals.append(Goal(f"{label}: against one", every / one, at_most=5))
@@ -73,16 +74,13 @@ def run(bench: Bench) -> None:
     print_table(["Goal", "Target", "Measured", ""], [goal.cells() for goal in goals])
 
 
-_COLUMNS = ("one", "run"), ("all", "run"), ("all", "plan")
-
-
 def _case(path: Path, queries: list[str]) -> Case:
     warm_up = {"path": path.with_name("a.parquet"), "queries": queries[:20]}
     return Case(f"{__name__}:answer", {"path": path, "queries": queries}, warm_up)
 
 
 def answer(path: Path, queries: list[str]) -> Trial:
-    """Planning is a call of `sql` for each query, and `explain`. The run builds the graph again."""
+    """Planning is a call of `sql` for each query, and `explain`."""
     flow = fg.Flow(keep="1GB")
     flow.source("agents", path, lateness="0s")
     flow.sql("SELECT * FROM agents")  # Looking through the file for its columns is not timed.
@@ -95,7 +93,7 @@ def answer(path: Path, queries: list[str]) -> Trial:
     seconds = time.perf_counter() - planned
     if "stream" not in queries[0]:
         rows = duckdb.read_parquet(str(path.with_name("a.parquet")))
-        if views[0].count != len(rows.query("agents", queries[0])):
+        if views[0].count != len(rows.query("agents", queries[0]) or ()):
             raise ValueError("the first query has not as many rows as DuckDB gives")
     if not views[0].count or flow.errors.count or flow.rejected.count:
         raise ValueError("the answer is empty, or rows were left out")

@@ -88,6 +88,8 @@ def row_maker(code: UserCode, schema: pa.Schema) -> Callable[[Batch], list[Any]]
                 f"{code.name} takes a {kind.__name__}, but the table has no column {column.name}. "
                 f"{suggest(column.name, schema.names)}"
             )
+        elif column.default is column.factory is msgspec.NODEFAULT:
+            readers[column.attribute] = lambda batch: [None] * batch.size
     make = getattr(kind, "model_construct", kind)
 
     def rows(batch: Batch) -> list[Any]:
@@ -150,6 +152,8 @@ class Results:
 
 class PythonCall(Call):
     """A call of a function that the user has registered. It is given arrays, never constants."""
+
+    calls_python = True
 
     def value(self, batch: Batch) -> pa.Array:
         return self.function(batch.size, *[arg.evaluate(batch) for arg in self.args])

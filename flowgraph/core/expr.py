@@ -47,6 +47,8 @@ class Expr:
     depth = 0
     size = 1
     """How many nodes it has."""
+    calls_python = False
+    """Whether a user's function is anywhere in it."""
 
     @property
     def children(self) -> Sequence["Expr"]:
@@ -176,6 +178,7 @@ class Call(Expr):
             depth=1 + max((arg.depth for arg in self.args), default=0),
             size=1 + sum(arg.size for arg in self.args),
             _can_fail=self.fallible or any(arg.can_fail for arg in self.args),
+            calls_python=self.calls_python or any(arg.calls_python for arg in self.args),
             _hash=hash((self.name, self.args)),
         )
 

@@ -18,6 +18,7 @@ from flowgraph.plan.graph import Query
 from flowgraph.plan.node import Node
 from flowgraph.plan.origin import OPTIONS, Origin, make_origin
 from flowgraph.plan.rowwise import Scan, Upsert
+from flowgraph.plan.rules.rewriting import own_nodes, promises
 from flowgraph.spatial.source import open_geo
 
 
@@ -203,6 +204,8 @@ class Catalog:
             finally:
                 del self._planned[key]
                 _, reads = self._reading.pop()
+            for node in own_nodes(planned.node):
+                promises(node)
             self._planned[key] = replace(planned, is_named=True, reads=reads)
         if (query := self._planned[key]) is None:
             raise PlanError(f"{name} depends on itself. Recursive queries are not supported.")

@@ -77,7 +77,7 @@ class Passing(Node):
 
     stateless = True
 
-    @property
+    @cached_property
     def aligned_to(self) -> Tumbling | None:
         return self.inputs[0].aligned_to
 

@@ -16,7 +16,7 @@ from flowgraph.runtime.station import Station
 if TYPE_CHECKING:
     from flowgraph.operators.split import Split
 
-GATHERED_ROWS = 2 * BATCH_ROWS
+GATHERED_ROWS = 4 * BATCH_ROWS
 """How many are best split at a time, as a branch costs much the same for few rows as for many."""
 _FEW_ROWS = 8192
 

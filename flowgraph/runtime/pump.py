@@ -131,7 +131,7 @@ class Pump:
     ) -> list[tuple[Chunk, Sieve]]:
         """A step costs time for each branch, so with many a file's chunks make one together."""
         taken, rows = [(chunk, await self._admit(chunk))], chunk.batch.size
-        is_at_hand = self._source.finite and chunk.progress is not None
+        is_at_hand = not self.feed.origin.resumes and chunk.progress is not None
         wanted = min(GATHERED_ROWS, self.feed.branches * _ROWS_A_BRANCH) * is_at_hand
         while wanted and rows + chunk.batch.size <= wanted and len(taken) < _MOST_CHUNKS:
             if (more := await anext(chunks, None)) is None:

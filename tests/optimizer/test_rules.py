@@ -203,6 +203,16 @@ def test_what_a_query_keeps_does_not_depend_on_the_other_queries():
         assert states([query]).items() <= together.items()
 
 
+async def test_long_chains_of_steps_and_of_conditions_are_planned():
+    steps = (f"c{i + 1} AS (SELECT k, -x AS x FROM c{i} WHERE k > 1)" for i in range(400))
+    chain = f"WITH c0 AS (SELECT k, x FROM t), {', '.join(steps)} SELECT * FROM c400"
+    tests = " AND ".join(f"k <> {-i}" for i in range(-1, 1100))
+    flow = flow_of([chain, f"SELECT k, x FROM t WHERE {tests}"])
+    await flow.run()
+    for view in flow.views.values():
+        assert_same(view, duck("SELECT k, x FROM t WHERE k > 1", TABLES))
+
+
 def test_a_rule_may_change_neither_the_columns_nor_the_event_time():
     [query] = flow_of(["SELECT ts, lower(s) AS s FROM t"])._catalog.views
 

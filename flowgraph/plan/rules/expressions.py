@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from flowgraph.core.calling import PythonCall
 from flowgraph.core.expr import Expr
 from flowgraph.core.specs import Aggregation
 from flowgraph.functions import call
@@ -23,7 +22,7 @@ MOST_PARTS = 100
 
 def is_pure(expr: Expr) -> bool:
     """Whether nobody can tell on which rows it is evaluated."""
-    return not expr.can_fail and not any(isinstance(each, PythonCall) for each in expr.walk())
+    return not expr.can_fail and not expr.calls_python
 
 
 def is_pure_node(node: Node) -> bool:

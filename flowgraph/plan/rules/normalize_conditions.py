@@ -35,7 +35,7 @@ def _normal(expr: Expr) -> Expr:
         case Call(name="not", args=[Call(name="not", args=[inner])]):
             return inner
         case Call(name="not", args=[Call(name="and" | "or" as name, args=parts)]):
-            return call(_OPPOSITES[name], *(call("not", each) for each in parts))
+            return call(_OPPOSITES[name], *(_normal(call("not", each)) for each in parts))
         case Call(name="not", args=[Call(name=name, args=args)]) if name in _OPPOSITES:
             return call(_OPPOSITES[name], *args)
         case Call(name=name, args=[a, b]) if name in _MIRRORED and _place(b) < _place(a):

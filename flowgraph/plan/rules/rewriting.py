@@ -29,7 +29,7 @@ def promises(node: Node) -> tuple[object, ...]:
 
     Asked input by input, it also sees to it that no long chain of nodes is ever recursed into.
     """
-    _ = node.schema
+    _ = node.schema, node.aligned_to
     return node.grows, node.times, node.settled, node.in_order_per, node.origins
 
 

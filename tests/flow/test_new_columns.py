@@ -30,7 +30,7 @@ FIRST, LATER = [event(1, 1, 10), event(2, 2, 20), event(3, 1, 1)], [event(4, 1, 
 
 class Noted(msgspec.Struct, kw_only=True):
     ts: datetime
-    note: str | None = None
+    note: str | None
     key: int = 0
     value: int = 0
 

@@ -23,6 +23,15 @@ def ping_table(pings):
     return pa.record_batch([*map(pa.array, columns), numbers], ["ts", "truck", "lon", "lat", "n"])
 
 
+def events_by_key(table):
+    columns = [table[name] for name in ("event", "lon", "lat", "region_id", "n")]
+    columns = [table[1], table[0].cast(INTEGER), *columns]
+    by_key = defaultdict(list)
+    for key, *event in zip(*(column.to_pylist() for column in columns), strict=True):
+        by_key[key].append(Event(*event))
+    return dict(by_key)
+
+
 class Run:
     """With `live`, each step ends with the tightest watermark that the later pings allow."""
 
@@ -55,12 +64,7 @@ class Run:
 
     @property
     def events(self):
-        columns = [self.table[name] for name in ("event", "lon", "lat", "region_id", "n")]
-        columns = [self.table[1], self.table[0].cast(INTEGER), *columns]
-        by_key = defaultdict(list)
-        for key, *event in zip(*(column.to_pylist() for column in columns), strict=True):
-            by_key[key].append(Event(*event))
-        return dict(by_key)
+        return events_by_key(self.table)
 
     @property
     def story(self):

@@ -32,7 +32,8 @@ def show(panel: Panel) -> None:
     from flowgraph.live.widget import Widget
 
     widget = Widget(panel, f"flowgraph-still-{uuid.uuid4().hex}")
-    _display(widget._repr_mimebundle_()[0] | {"text/plain": ""})
+    shown = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
+    _display({"application/vnd.jupyter.widget-view+json": shown, "text/plain": ""})
     picture = _display(_still(panel, widget), display_id=True)
     pump = asyncio.create_task(_pump(panel, widget, picture, cells), name="flowgraph widget")
     cells.until_run_again(widget, pump)

@@ -26,8 +26,8 @@ _LONGEST_TEXT = 300
 
 def current(view: "View") -> "View":
     """The view that now has its name, so that a picture follows CREATE OR REPLACE."""
-    is_report = view._query is None
-    return view._flow[view.name] if not is_report and view.name in view._flow else view
+    flow = view._flow  # None for rejected rows and errors.
+    return flow[view.name] if flow and view.name in flow else view
 
 
 def order_of(view: "View") -> Sequence[SortKey]:

@@ -70,8 +70,12 @@ async def test_a_mounted_dashboard_keeps_up_and_shows_text_as_text(page):
             flow.drop("entries")
             await pings.send_many([ping(4), ping(5)])
             await expect(card(page, "added").locator(".legend")).to_contain_text(HOSTILE)
+            await card(page, "added").locator(".u-over").hover()
+            await expect(card(page, "added").locator(".tip")).to_contain_text(HOSTILE)
             await expect(card(page, "entries")).to_have_count(0)
             await expect(card(page, "Graph")).to_contain_text("added")
+            await card(page, "Graph").get_by_text("added").hover()
+            await expect(card(page, "Graph").locator(".tip")).to_contain_text("watermark lag")
 
             await page.emulate_media(color_scheme="dark")
             await expect(card(page, "Map")).to_have_attribute("data-theme", "dark")

@@ -8,7 +8,7 @@ import css from "./map.css";
 import { Regions } from "./regions.js";
 import { EVENT_COLOURS, Traffic } from "./traffic.js";
 
-const [FRAME_MS, TICKER_LINES, MARGIN, KEY_WIDTH] = [30, 4, 10, 190];
+const [FRAME_MS, TICKER_LINES, MARGIN, KEY_WIDTH] = [30, 4, 10, 220];
 const counted = (count, noun) => `${fixed(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export default component(leafletCss + css, (card) => {
@@ -184,7 +184,9 @@ class MapView {
     }
     if (this.trucks.draw(pen, map, colours)) this.#drawSoon();
     Object.assign(pen, { fillStyle: colours.text, strokeStyle: `${colours.land}99`, lineWidth: 2.5, globalAlpha: 0.85 });
-    for (const [text, x, y] of this.#names) {
+    const boxes = [this.ticker, this.key].map((e) => [e.offsetLeft + e.offsetWidth, e.offsetTop, e.offsetHeight]);
+    for (const [text, x, y, half] of this.#names) {
+      if (boxes.some(([right, top, height]) => x - half < right && y > top - 8 && y < top + height + 8)) continue;
       pen.strokeText(text, x, y);
       pen.fillText(text, x, y);
     }

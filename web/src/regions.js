@@ -96,7 +96,7 @@ export class Regions {
       const [text, { x, y }] = [this.names[member], this.map.latLngToContainerPoint(this.centres[member])];
       const half = measure(text) / 2;
       const isApart = ([, x2, y2, half2]) => Math.abs(x - x2) > half + half2 + 12 || Math.abs(y - y2) > 2 * NAME_HEIGHT;
-      if (2 * half < width(member) && placed.every(isApart)) placed.push([text, x, y, half]);
+      if (2 * half < width(member) && x > half && x + half < size.x && y > NAME_HEIGHT && placed.every(isApart)) placed.push([text, x, y, half]);
     }
     return placed;
   }

@@ -23,7 +23,7 @@ h2, .note, .cut { min-width: 0; overflow: hidden; text-overflow: ellipsis; white
   --page: #f3f5f8; --card: #fff; --raised: #f6f8fb; --line: #e1e6ed; --edge: #c3ccd8;
   --text: #17202c; --muted: #617083;
   --accent: #2563eb; --good: #059669; --warn: #d97706; --bad: #e11d48; --violet: #7c3aed; --cyan: #0891b2;
-  --sea: #fafbfd; --land: #e0e6ef; --border: #fff; --high: #6ba0f7; --low: #f68aa6;
+  --sea: #fafbfd; --land: #ebeff5; --border: #6d84a88c; --high: #6ba0f7; --low: #f68aa6;
   --truck: #1b2a4e; --shadow: 0 2px 10px #17202c1f;
   --mono: ui-monospace, "SF Mono", "JetBrains Mono", Menlo, Consolas, monospace;
   color: var(--text);

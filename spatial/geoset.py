@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from flowgraph.spatial.index import CellIndex
     from flowgraph.spatial.listing import Out
     from flowgraph.spatial.routes import Passes
+    from flowgraph.spatial.shards import Held
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class GeoSet(ChangingSet):
     `ids`, `geometries` and each of `attributes` have an item for each member, in one order.
     `repaired` says what was wrong with each region that had to be repaired.
     """
+
+    held: "Held | None" = None
+    """The shards that have its geometries, if it is a worker's stand-in for a large set."""
 
     def __init__(
         self,
@@ -124,10 +128,11 @@ class GeoSet(ChangingSet):
         return cls.of_snapshot(storage.load(Path(path).expanduser()))
 
     @classmethod
-    def of_snapshot(cls, snapshot: Snapshot) -> Self:
+    def of_snapshot(cls, snapshot: Snapshot, held: "Held | None" = None) -> Self:
         """A set that starts as this version of another, and shares its index."""
         geoset = cls.__new__(cls)
         geoset._begin(snapshot)
+        geoset.held = held
         return geoset
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -171,7 +176,7 @@ class GeoSet(ChangingSet):
 
     @property
     def has_regions(self) -> bool:
-        return self._now.has_regions
+        return self.held is not None or self._now.has_regions
 
     @property
     def index(self) -> "CellIndex":
@@ -207,25 +212,36 @@ class GeoSet(ChangingSet):
         pairs = now.locator.many(xs, ys, border)
         return Matches(pairs[0], pairs[1], now.ids)
 
-    def report(self) -> pa.Table:
+    def report(
+        self, *, engine: str = "local", workers: int | None = None, address: str | None = None
+    ) -> pa.Table:
         """Every point where two members meet, as id, other_id, lon and lat.
 
-        A region counts by its border, and a shared stretch gives its two ends.
+        A region counts by its border, and a shared stretch gives its two ends. With
+        `engine="ray"`, the set is split among the workers.
         """
-        from flowgraph.spatial.intersections import report
+        from flowgraph.api.analyses import report
 
-        return report(self._now)
+        return report(self._now, engine, workers, address)
 
-    def intersect(self, curves: Any, *, out: "Out | None" = None) -> Any:
+    def intersect(
+        self,
+        curves: Any,
+        *,
+        out: "Out | None" = None,
+        engine: str = "local",
+        workers: int | None = None,
+        address: str | None = None,
+    ) -> Any:
         """Where one curve, or each of many, meets the members: curve, id, lon and lat, in order.
 
         With `out`, a .txt or .parquet file or a function, the rows go there a batch at a time, and
         their number is returned. `curves` may then be an iterator of any length.
         """
-        from flowgraph.spatial.intersections import intersect
+        from flowgraph.api.analyses import intersect
         from flowgraph.spatial.listing import write_tables
 
-        tables = intersect(self._now, curves)
+        tables = intersect(self._now, curves, engine, workers, address)
         return pa.concat_tables(tables) if out is None else write_tables(tables, out)
 
     def relate(self, shapes: Any) -> pa.Table:

@@ -58,6 +58,10 @@ class History:
         return _numbered(self.start, self.start.present.nonzero()[0])
 
     @cached_property
+    def _given(self) -> _Entries:
+        return _entries(self._first)
+
+    @cached_property
     def loaded_digest(self) -> str:
         """Of the members that the set was made with."""
         is_start = self._loaded is self.start.members
@@ -83,6 +87,26 @@ class History:
             has = _entries(_numbered(now, np.array(numbers, np.int64)))
             self._publish(_changed(now, has, changes))
             return self._now()
+
+    def recast(self, saved: Saved, old: "History") -> Saved:
+        """What another history saved, with each member that it started with as this one did."""
+
+        def swapped(rows: Batch) -> Batch:
+            ids, contents = (each.to_pylist() for each in rows.columns()[-2:])
+            contents = [
+                self._given.get(id_) if content == old._given.get(id_) else content
+                for id_, content in zip(ids, contents, strict=True)
+            ]
+            return Batch.of([*rows.columns()[:-1], pa.array(contents, pa.large_binary())])
+
+        first, changes, seen, behind = fields(saved, "first", "changes", "seen", "behind")
+        first = self._first if first.columns() == old._first.columns() else swapped(first)
+        theirs, ours = Journal(), Journal()
+        theirs.restore(changes)
+        if found := theirs.read():
+            ours.put(found[0], swapped(found[1]))
+        behind = behind and swapped(behind)
+        return {"first": first, "changes": ours.save(), "seen": seen, "behind": behind}
 
     def save(self, seen: Snapshot) -> Saved:
         """The set as it is now, and the members that an operator has so far `seen` otherwise."""

@@ -61,7 +61,7 @@ def find_hits(index: CellIndex, moves: IntGrid, ways: FloatGrid) -> tuple[int, H
         found = np.empty((3, room), np.int64)
         legs, edges, fractions = found[0], found[1], found[2].view(np.float64)
         done, size = _hit(layout, index.depth, moves, ways, stack, legs, edges, fractions)
-        if done:
+        if done or not len(moves):
             hits = legs[:size], edges[:size], fractions[:size]
             return done, Hits(*hits, layout.points, layout.owners)
         room *= 4

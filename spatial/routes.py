@@ -14,16 +14,17 @@ from flowgraph.core.errors import SchemaError
 from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutFloats
 from flowgraph.core.time import SECOND
 from flowgraph.core.types import FLOAT, INTEGER, TIMESTAMP
+from flowgraph.spatial.borders import Borders
 from flowgraph.spatial.compiling import ZERO, inlined, kernel
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.curves import Asked, asked, simple_parts
-from flowgraph.spatial.hits import STEP, find_hits
+from flowgraph.spatial.hits import STEP
 from flowgraph.spatial.index import CellIndex
 from flowgraph.spatial.patches import is_clear, look_ahead
 from flowgraph.spatial.points import EARTH_RADIUS
 from flowgraph.spatial.snapshot import Snapshot
 from flowgraph.spatial.tiles import INSIDE, Index
-from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE, trace
+from flowgraph.spatial.trace import FRACTION, LAT, LON, MEMBER, MOVE, SIDE
 
 KIND, VERTEX, CURVE = range(3)
 BEGIN, END = STEP + 1, STEP + 2
@@ -68,15 +69,7 @@ def trace_curves(index: CellIndex, curves: Asked) -> Traced:
     count = _plan_moves(index.layout, xy, sizes, owners, moves, ways, along)
     if count < 0:
         curves.check(xy)
-    moves, first = moves[:count], 0
-    marks = [(np.empty((0, 3), np.int64), np.empty((0, 3)))]
-    while first < count:
-        rest = moves[first:], ways[first:]
-        done, hits = find_hits(index, *rest)
-        marks.append(trace(*rest, hits))
-        marks[-1][0][:, MOVE] += first
-        first += done
-    return Traced(xy, along, moves, *map(np.concatenate, zip(*marks, strict=True)))
+    return Traced(xy, along, moves[:count], *Borders(index).marks(moves[:count], ways))
 
 
 def passes(index: CellIndex, curves: Asked, times: Degrees = _NO_TIMES) -> Passes:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +51,13 @@ class Ask(Protocol):
         """
 
 
+class Held(NamedTuple):
+    """What `split` made, as others reach it. `ask` is given a shard's number."""
+
+    router: Router
+    ask: Ask
+
+
 def report(now: Snapshot, count: int, ask: Ask) -> pa.Table:
     """As `GeoSet.report`, in so many shards. `ask` is given each shard itself, once."""
     homes = Homes(now.geometries, count)
@@ -76,13 +83,9 @@ def split(shapes: Shapes, count: int) -> tuple[Iterator[Shard], Router]:
     return (Shard.of(shapes, homes.members(shard)) for shard in range(count)), homes.router()
 
 
-def intersect(
-    ids: pa.Array, given: Any, router: Router, ask: Ask, ahead: int
-) -> Iterator[pa.Table]:
-    """As `intersections.intersect`, over what `split` made. `ask` is given a shard's number.
-
-    So many batches of curves are under way at a time.
-    """
+def intersect(ids: pa.Array, given: Any, held: Held, ahead: int) -> Iterator[pa.Table]:
+    """As `intersections.intersect`. So many batches of curves are under way at a time."""
+    router, ask = held
 
     def begin(curves: Asked, edges: Edges) -> Callable[[], pa.Table]:
         begun = [

@@ -22,13 +22,13 @@ from flowgraph.core.state.pile import Pile
 from flowgraph.core.time import BEGINNING, END, shift
 from flowgraph.core.types import FLOAT, TEXT, TIMESTAMP
 from flowgraph.spatial import tracks
+from flowgraph.spatial.borders import Borders
 from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.crossings import CrossingsSpec
-from flowgraph.spatial.hits import find_hits
 from flowgraph.spatial.recent import RecentPings
 from flowgraph.spatial.silence import Silence
 from flowgraph.spatial.tiles import INSIDE, OUTSIDE
-from flowgraph.spatial.trace import trace
+from flowgraph.spatial.trace import MEMBER, MOVE, SIDE, trace
 
 _PIECE = 16_384
 _SLOW_ROWS = 16_384
@@ -165,24 +165,33 @@ class Crossings(Operator):
         return keys.column(0), places, len(slots), self._stays.regions()
 
     def _read_regions(self) -> None:
-        self._index = self._roster.snapshot.index
+        self._borders = self._newest_borders()
         self._regions = self._roster.rows.select(self._spec.regions.shown).weighted(None)
         self.regions = self._roster.snapshot, self._regions  # As one, for a map to read.
+
+    def _newest_borders(self) -> Borders:
+        now, geoset = self._roster.snapshot, self._spec.regions.geoset
+        if geoset is None or geoset.held is None:
+            return Borders(now.index)
+        from flowgraph.spatial.shard_hits import SplitBorders
+
+        return SplitBorders(now, geoset.held)
 
     def _revise(self) -> Iterator[Batch]:
         """Judge each key's last ping by the new regions. On a border it keeps its side."""
         self._roster.settle()
         now, slots = self._roster.snapshot, self._open_slots()
-        lon, lat = self._places.values[slots, :2].T.copy()
+        marks, _ = self._newest_borders().marks(*self._standing(slots, tracks.REVISE))
+        holding = marks[:, [MOVE, MEMBER]].T
         stays = self._stays.in_use()
         stays = np.array([slots.searchsorted(stays[:, tracks.OWNER]), stays[:, tracks.REGION]])
         # A removed region is lost also by a key whose exit has yet to be confirmed.
         yield from self._mark(slots, stays[:, shapely.is_missing(now.geometries[stays[1]])], INSIDE)
         numbers = np.array([len(now.ids), 1])
-        covered = np.isin(numbers @ stays, numbers @ now.locator.many(lon, lat, True))
+        covered = np.isin(numbers @ stays, numbers @ holding)
         yield from self._mark(slots, stays[:, ~covered], OUTSIDE)
         self._read_regions()
-        yield from self._mark(slots, now.locator.many(lon, lat, False), INSIDE)
+        yield from self._mark(slots, holding[:, marks[:, SIDE] == INSIDE], INSIDE)
 
     def _mark(self, slots: Indices, pairs: Indices, side: int) -> Iterator[Batch]:
         """Put keys, given by their places in `slots`, on a side of regions."""
@@ -248,7 +257,7 @@ class Crossings(Operator):
             driven = np.zeros(batch.size)  # Each piece is filled before its events are made.
             remembered = remembered.beside([arrays.column(e, FLOAT) for e in (lon, lat, driven)])
         first_ping = self._recent.add(remembered)
-        index, state = self._index.layout, (self._tracks.values, self._places.values)
+        index, state = self._borders.screen, (self._tracks.values, self._places.values)
         for start in range(0, batch.size, _PIECE):
             part = slice(start, start + _PIECE)
             pings = slots[part], times[part], lon[part], lat[part], first_ping + start
@@ -299,7 +308,7 @@ class Crossings(Operator):
 
     def _events(self, moves: IntGrid, ways: FloatGrid) -> Iterator[Batch]:
         while len(moves):
-            done, hits = find_hits(self._index, moves, ways)
+            done, hits = self._borders.find_hits(moves, ways)
             yield from self._follow(moves[:done], ways, *trace(moves, ways, hits))
             moves, ways = moves[done:], ways[done:]
 

@@ -6,16 +6,20 @@ from flowgraph.runtime.remote import Cluster
 ENGINES = ("local", "ray")
 
 
-def cluster_for(engine: str, address: object, workers: int | None, memory: int | None) -> Cluster:
+def check_engine(engine: str, address: object) -> None:
     if engine not in ENGINES:
         raise PlanError(f"engine={engine!r} is unknown. {suggest(str(engine), ENGINES)}")
     if address is not None and not (isinstance(address, str) and address.strip()):
         raise PlanError(f"address={address!r} is not that of a Ray cluster. Write HOST:PORT.")
+    if engine == "local" and address:
+        raise PlanError('An address is that of a Ray cluster. Add engine="ray" or --engine ray.')
+
+
+def cluster_for(
+    engine: str, address: str | None, workers: int | None, memory: int | None
+) -> Cluster:
+    check_engine(engine, address)
     if engine == "local":
-        if address:
-            raise PlanError(
-                'An address is that of a Ray cluster. Add engine="ray" or --engine ray.'
-            )
         return Cluster()
     from flowgraph.cluster.engine import RayCluster
 

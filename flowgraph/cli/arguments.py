@@ -46,12 +46,9 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--checkpoint-interval", metavar="TIME", default="1s", help="(default: %(default)s)"
     )
-    _add_workers(run)
-    purpose = "where the operators run (default: %(default)s)"
-    run.add_argument("--engine", choices=("local", "ray"), default="local", help=purpose)
-    purpose = "the Ray cluster to use (default: start one on this machine)"
-    run.add_argument("--address", metavar="HOST:PORT", help=purpose)
-    run.add_argument("--memory", metavar="SIZE", help="the most state to hold, such as 2GB")
+    _add_engine(run)
+    run.add_argument("--memory", metavar="SIZE", help="the budget for state, such as 2GB")
+    run.add_argument("--spill", metavar="DIR", help="where state past the budget goes")
     run.add_argument(
         "--rows",
         metavar="N",
@@ -82,7 +79,8 @@ def parser() -> argparse.ArgumentParser:
 
     connectors = commands.add_parser("connectors", help="list the sources and sinks, with options")
     connectors.add_argument("scheme", nargs="?", help="only this one, such as kafka")
-    add_geo_commands(commands.add_parser("geo", help="analyse curves, regions and points"))
+    geo = commands.add_parser("geo", help="analyse curves, regions and points")
+    add_geo_commands(geo, _add_engine)
     return top
 
 
@@ -90,6 +88,14 @@ def _add_workers(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--workers", metavar="N", type=_positive, help="the cores to use (default: all)"
     )
+
+
+def _add_engine(command: argparse.ArgumentParser) -> None:
+    _add_workers(command)
+    purpose = "where the work is done (default: %(default)s)"
+    command.add_argument("--engine", choices=("local", "ray"), default="local", help=purpose)
+    purpose = "the Ray cluster to use (default: start one on this machine)"
+    command.add_argument("--address", metavar="HOST:PORT", help=purpose)
 
 
 def _add_script(command: argparse.ArgumentParser) -> None:

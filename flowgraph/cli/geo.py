@@ -44,13 +44,14 @@ class _Command:
         self.set = GeoSet.read(args.file, id=args.id, crs=args.crs, layer=args.layer)
 
     def report(self) -> None:
-        print(self._give([self.set.report()], header=False))
+        print(self._give([self.set.report(**self._engine())], header=False))
 
     def intersect(self) -> None:
-        from flowgraph.spatial.intersections import intersect
+        from flowgraph.api.analyses import intersect
 
         curves = self._geometries()
-        print(self._give(intersect(self.set.snapshot(), curves), curves, header=False))
+        tables = intersect(self.set.snapshot(), curves, **self._engine())
+        print(self._give(tables, curves, header=False))
 
     def relate(self) -> None:
         shapes = self._geometries()
@@ -91,6 +92,9 @@ class _Command:
 
     def save(self) -> None:
         self.set.save(self.args.out)
+
+    def _engine(self) -> dict[str, Any]:
+        return {name: getattr(self.args, name) for name in ("engine", "workers", "address")}
 
     def _id(self, typed: str | None) -> Any:
         """The id that reads so, of whatever type."""

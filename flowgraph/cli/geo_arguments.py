@@ -1,12 +1,15 @@
 """The commands of `flowgraph geo`, and their options."""
 
 import argparse
+from collections.abc import Callable
 
 _GEOMETRIES = "WKT, a geographic file, or a .wkt file (- for stdin) with a geometry on each line"
 _ROWS = "write to a .csv, .jsonl or .parquet table, or to any other file as lines of text"
 
 
-def add_geo_commands(geo: argparse.ArgumentParser) -> None:
+def add_geo_commands(
+    geo: argparse.ArgumentParser, add_engine: Callable[[argparse.ArgumentParser], None]
+) -> None:
     commands = geo.add_subparsers(dest="analysis", required=True, title="commands")
 
     def command(name: str, purpose: str, out: str | None = None) -> argparse.ArgumentParser:
@@ -21,7 +24,7 @@ def add_geo_commands(geo: argparse.ArgumentParser) -> None:
             made.add_argument("--show", metavar="PICTURE", help="also draw it, as .png or .svg")
         return made
 
-    command("report", "list the points where members meet each other", _ROWS)
+    add_engine(command("report", "list the points where members meet each other", _ROWS))
     for name, what, purpose in (
         ("intersect", "CURVES", "list the points where curves meet the members"),
         ("relate", "SHAPES", "say how geometries stand to the members that they meet"),
@@ -32,6 +35,7 @@ def add_geo_commands(geo: argparse.ArgumentParser) -> None:
         analysis.add_argument("given", metavar=what, help=_GEOMETRIES + pings)
         analysis.add_argument("--their-id", metavar="COLUMN", help="the column that names them")
         analysis.add_argument("--their-crs", metavar="CRS", help="their reference system")
+    add_engine(commands.choices["intersect"])
     _add_pings(analysis)
 
     flows = command("flows", "count the tracks that enter, leave and touch regions", _ROWS)

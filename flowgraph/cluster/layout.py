@@ -19,9 +19,11 @@ from flowgraph.plan.node import Node, walk
 from flowgraph.plan.origin import Origin
 from flowgraph.plan.python import calls_python
 from flowgraph.plan.rowwise import Scan
+from flowgraph.plan.spatial import Crossings, Visits
 from flowgraph.runtime.feed import Feed
 
 if TYPE_CHECKING:
+    from flowgraph.cluster.geo import SplitSet
     from flowgraph.spatial.geoset import GeoSet
 
 
@@ -45,7 +47,8 @@ class Layout:
     def __init__(self, crew: Crew) -> None:
         self._crew, self._tokens = crew, count()
         self._sources: dict[Origin, int] = {}
-        self._sets: dict[GeoSet, int] = {}
+        self._sets: dict[GeoSet | SplitSet, int] = {}
+        self._splits: dict[GeoSet, SplitSet | None] = {}
         self._sharing: list[Call] = []
         self._wiring: list[Call] = []
         self.leaders: list[Leader] = []
@@ -61,7 +64,10 @@ class Layout:
             return None
         if node.stateless and len(node.inputs) == 1:
             return Follower(node, next(self._tokens))
-        self.leaders = [*self.leaders, Leader(node, next(self._tokens), self._crew, self._share)]
+        split = self._split(node)
+        share, stand_in = partial(self._share, split=split), isinstance(node, Crossings) and split
+        leader = Leader(node, next(self._tokens), self._crew, share, stand_in or None)
+        self.leaders = [*self.leaders, leader]
         return self.leaders[-1]
 
     def wire(
@@ -95,17 +101,33 @@ class Layout:
         self._sharing, self._wiring = [], []
         for each in self.leaders:
             each.forget()
+        for split in filter(None, self._splits.values()):
+            split.keepers.close()
 
-    def _share(self, geoset: "GeoSet") -> int:
-        """Each worker gets one copy, with the index."""
+    def _split(self, node: Node) -> "SplitSet | None":
+        """The shards of a large set that the node follows tracks through."""
+        if not isinstance(node, Crossings | Visits) or (geoset := node.spec.regions.geoset) is None:
+            return None
+        from flowgraph.cluster.geo import SplitSet, is_large
+
+        if geoset not in self._splits:
+            start, workers = geoset.history().start, self._crew.workers
+            is_split = workers > 1 and is_large(start.geometries)
+            self._splits[geoset] = SplitSet(start, workers) if is_split else None
+        return self._splits[geoset]
+
+    def _share(self, geoset: "GeoSet", split: "SplitSet | None" = None) -> int:
+        """Each worker gets one copy, with the index, or else a stand-in."""
         from flowgraph.spatial.storage import to_bytes
 
-        if geoset not in self._sets:
-            number = self._sets[geoset] = len(self._sets)
-            calls = self._crew.to_all("share", (number,), to_bytes(geoset.history().start))
+        if (shared := split or geoset) not in self._sets:
+            number = self._sets[shared] = len(self._sets)
+            snapshot = split.snapshot if split else geoset.history().start
+            arguments = number, split and split.keepers.held
+            calls = self._crew.to_all("share", arguments, to_bytes(snapshot))
             self._sharing += calls
             self._crew.run(calls)
-        return self._sets[geoset]
+        return self._sets[shared]
 
 
 def _readers(

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import ray
@@ -26,6 +26,9 @@ from flowgraph.plan.spatial import Crossings
 from flowgraph.runtime import wiring
 from flowgraph.runtime.build import build
 from flowgraph.spatial.regions import Revision
+
+if TYPE_CHECKING:
+    from flowgraph.spatial.stand_in import StandIn
 
 _FEW_ROWS = 8192
 _MOST_SHARDS_A_WORKER = 4
@@ -60,7 +63,16 @@ class Leader(Operator):
 
     is_remote = True
 
-    def __init__(self, node: Node, token: int, crew: Crew, share: Callable[[Any], int]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        token: int,
+        crew: Crew,
+        share: Callable[[Any], int],
+        stand_in: "StandIn | None",
+    ) -> None:
+        """`stand_in` is what the workers have of its regions, if those are split."""
+        self._stand_in = stand_in
         self.node, self.token, self._crew = node, token, crew
         self.remote_ports: set[int] = set()
         self.gathers_all = False
@@ -123,6 +135,7 @@ class Leader(Operator):
 
     def save(self) -> Saved:
         saved = [loads(each) for each in self._fetch_state()]
+        saved = [*map(self._stand_in.to_checkpoint, saved)] if self._stand_in else saved
         return {"shards": saved} if len(saved) > 1 else saved[0]
 
     def back_up(self) -> None:
@@ -135,12 +148,17 @@ class Leader(Operator):
         is_sharded = isinstance(saved, dict) and saved.keys() == {"shards"}
         shards, workers = saved["shards"] if is_sharded else [saved], self._crew.workers
         count = len(shards)
-        if count % workers and shard_keys(self.node) and build(self.node).divides:
+        if (
+            count % workers
+            and shard_keys(self.node)
+            and (self._stand_in or build(self.node).divides)
+        ):
             even = math.lcm(count, workers)
             is_few = even <= _MOST_SHARDS_A_WORKER * workers
             self._factor = even // count if is_few else math.ceil(workers / count)
         self._lay_out(count * self._factor)
-        self._saved = [ray.put(dumps(each)) for each in shards]
+        theirs = map(self._stand_in.from_checkpoint, shards) if self._stand_in else shards
+        self._saved = [ray.put(dumps(each)) for each in theirs]
         self.hired(self._crew.run(self.hiring()))
         if self._regions:  # So that the app's own set gets its changes back too.
             self._regions.roster().restore(shards[0]["roster"])

@@ -28,6 +28,7 @@ from flowgraph.spatial.regions import Revision
 
 if TYPE_CHECKING:
     from flowgraph.spatial.geoset import GeoSet
+    from flowgraph.spatial.shards import Held
 
 
 class _Shard:
@@ -74,10 +75,11 @@ class Worker:
         self._shards: dict[int, dict[int, _Shard]] = {}
         self._spares: dict[int, Operator] = {}
 
-    def share(self, number: int, saved_set: bytes) -> None:
+    def share(self, number: int, held: "Held | None", saved_set: bytes) -> None:
         from flowgraph.spatial import geoset, storage
 
-        self._sets[number] = partial(geoset.GeoSet.of_snapshot, storage.from_bytes(saved_set))
+        snapshot = storage.from_bytes(saved_set)
+        self._sets[number] = partial(geoset.GeoSet.of_snapshot, snapshot, held)
 
     def hire(
         self, token: int, shards: Shards, factor: int, node: bytes, changes: Changes, *saved: bytes

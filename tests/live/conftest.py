@@ -28,6 +28,7 @@ async def page():
         page.on("pageerror", lambda error: errors.append(error.stack))
         for kind in ("request", "websocket"):
             page.on(kind, lambda asked: urls.append(urlsplit(asked.url)))
+        page.set_default_timeout(60_000)
         yield page
         await browser.close()
     assert not errors

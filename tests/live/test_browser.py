@@ -101,6 +101,12 @@ async def lab(tmp_path):
     await process.communicate()
 
 
+async def choose(page, menu, *items):
+    await page.get_by_role("menuitem", name=menu, exact=True).click()
+    for item in items:
+        await page.get_by_role("menu").get_by_text(item, exact=True).click()
+
+
 async def test_widgets_change_after_their_cells_have_returned(page, lab, tmp_path):
     sources = [START, 'flow["entries"].plot()', 'flow.show_map(shade="entries")']
     sources += ["%%flowgraph\nCREATE VIEW later AS SELECT ts, region_id FROM events", "'returned'"]
@@ -111,8 +117,7 @@ async def test_widgets_change_after_their_cells_have_returned(page, lab, tmp_pat
     await page.goto(lab.format("a.ipynb"))
     await expect(page.get_by_text("| Idle")).to_be_visible()
     for run in (1, 2):
-        await page.get_by_role("menuitem", name="Run", exact=True).click()
-        await page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()
+        await choose(page, "Run", "Run All Cells")
         await expect(page.locator(".jp-OutputPrompt").last).to_have_text(f"[{5 * run}]:")
         await changes(card(page, "Graph").locator(".note"))
         await changes(card(page, "entries").locator(".value").first)
@@ -123,6 +128,8 @@ async def test_widgets_change_after_their_cells_have_returned(page, lab, tmp_pat
     await expect(page.locator("[class^=flowgraph-still]:visible")).to_have_count(0)
     assert await page.evaluate("window.hacked") is None
 
+    await choose(page, "Settings", "Theme", "JupyterLab Dark")
+    await expect(card(page, "Map")).to_have_attribute("data-theme", "dark")
     await page.keyboard.press("Control+s")
     while "image/svg+xml" not in (saved := (tmp_path / "a.ipynb").read_text()):
         await asyncio.sleep(0.1)

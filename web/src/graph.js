@@ -4,7 +4,7 @@ import { h, svg, write } from "./dom.js";
 import { bytes, duration, fixed, short } from "./format.js";
 import css from "./graph.css";
 
-const [WIDTH, HEIGHT, SMALLEST_SCALE] = [152, 52, 0.72];
+const [WIDTH, HEIGHT, SMALLEST_SCALE] = [152, 52, 0.66];
 const SOURCE = /^(.+?) \((.*)\)$/;
 
 export default component(css, (card) => {

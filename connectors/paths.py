@@ -35,6 +35,8 @@ class Stamp(NamedTuple):
 
 
 class File(Part):
+    is_at_hand = True
+
     def __init__(self, path: Path) -> None:
         self.name, self._path, stat = str(path), path, path.stat()
         self.size, self._modified = stat.st_size, stat.st_mtime_ns

@@ -23,6 +23,7 @@ from flowgraph.core.rows import RowReader, RowWriter
 from flowgraph.core.threads import in_thread, until_stopped
 from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.types import TIMESTAMP
+from flowgraph.core.workers import in_worker
 
 _ROWS_LOCATED = 64
 """Rows are turned into Python values this many at a time, as rejections come in runs."""
@@ -144,7 +145,7 @@ class ArrowSource(Counted):
                 yield chunk
                 await turns.share()
         else:  # Converting takes time.
-            async with aclosing(ahead(made)) as chunks:
+            async with aclosing(ahead(made, in_worker)) as chunks:
                 async for chunk in chunks:
                     yield chunk
 

@@ -6,10 +6,12 @@ from unittest.mock import patch
 
 from benchmarks.isolation import is_isolated
 from flowgraph import Flow
-from flowgraph.runtime import spreading
+from flowgraph.runtime import memory, spreading
 
-EAGER = spreading.Thresholds(1, 1e-9, 0, 0, 0, 0, 0)
+EAGER = spreading.Thresholds(1, 0, 1e-9, 0, 0, 0, 0, 0)
 """So that even single rows take the paths that are meant for large batches."""
+CRAMPED = {"least_piece": 2048, "fan": 4, "few_rows": 0}
+"""So that a few rows are enough to fill runs and split shards."""
 
 
 @contextmanager
@@ -23,6 +25,8 @@ def flow_settings(text):
         patches.enter_context(patch.dict(Flow.__init__.__kwdefaults__, settings))
         if "workers" in settings:
             patches.enter_context(patch.object(spreading, "THRESHOLDS", EAGER))
+        if "memory" in settings:
+            patches.enter_context(patch.multiple(memory.LIMITS, **CRAMPED))
         yield
 
 

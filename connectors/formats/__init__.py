@@ -1,6 +1,14 @@
 """Formats turn bytes into rows and back. They know nothing of where the bytes come from or go."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
 from importlib import import_module
 from types import MappingProxyType
@@ -11,7 +19,8 @@ import pyarrow as pa
 from flowgraph.connectors.options import Options, needs_extra
 from flowgraph.core.connector import Chunk, Terms
 from flowgraph.core.errors import PlanError
-from flowgraph.core.threads import until_stopped
+from flowgraph.core.threads import in_thread, until_stopped
+from flowgraph.core.workers import in_worker, worker_count
 
 FORMATS = {
     **{name: name for name in ("csv", "jsonl", "parquet", "arrow", "avro", "msgpack", "debezium")},
@@ -65,6 +74,18 @@ class Part:
     is_empty: bool = False
     grows: bool = False
     """Whether its reader must hear, by a chunk with no rows, that nothing has come yet."""
+    is_at_hand: bool = False
+    """Whether reading it waits for nothing but a disk."""
+
+    @property
+    def aside(self) -> Callable[..., Awaitable[Any]]:
+        """Where to read it."""
+        return in_worker if self.is_at_hand else in_thread
+
+    @property
+    def is_shared_out(self) -> bool:
+        """Whether to decode several of its blocks at a time."""
+        return self.is_at_hand and worker_count() > 1
 
     def blocks(self, size: int, start: int = 0, *, sample: bool = False) -> Iterator[Block]:
         """Its bytes from `start` on, each block with the share read so far. This may block.
@@ -95,6 +116,10 @@ class Decoder:
     def widen(self, gained: Sequence[pa.Field]) -> None:
         """As `Source.widen`."""
         raise NotImplementedError
+
+    def group_ends(self, part: Part) -> Sequence[int]:
+        """The rows up to the end of each group, if it can start at any without reading the rest."""
+        return ()
 
     def adopt(self, part: Part) -> bool:
         """Learn how a part that grows is laid out. False if it is still too short to tell."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -17,10 +17,10 @@ import pyarrow.csv as arrow_csv
 from flowgraph.connectors.formats import START, Decoder, Encoder, Format, Mark, Part
 from flowgraph.connectors.formats.csv_layout import Hints, Layout, find_layout
 from flowgraph.connectors.formats.csv_records import RecordReader, Records
-from flowgraph.connectors.formats.lines import encoding_option, lines_of
+from flowgraph.connectors.formats.lines import Lines, encoding_option, lines_of
 from flowgraph.connectors.formats.survey import Speller, Tally, blanked, choose_type, note_on
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.pacing import ahead
+from flowgraph.connectors.pacing import ahead, all_ahead
 from flowgraph.connectors.tables import column_names, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.conform import fold
@@ -30,6 +30,7 @@ from flowgraph.core.parse import Spelling
 from flowgraph.core.pyvalues import python_values
 from flowgraph.core.rows import RowReader
 from flowgraph.core.types import BYTES, INTERVAL, TEXT, TIMESTAMP
+from flowgraph.core.workers import in_worker
 
 BLOCK = 2 << 20
 _log = logging.getLogger("flowgraph")
@@ -89,10 +90,31 @@ class CsvDecoder(Decoder):
 
     async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
         if part in self._layouts:
-            async with aclosing(ahead(self._chunks(part, mark))) as chunks:
+            in_turn = ahead(self._chunks(part, self._records(part, mark)), part.aside)
+            async with aclosing(
+                self._shared(part, mark) if part.is_shared_out else in_turn
+            ) as chunks:
                 async for chunk in chunks:
                     if chunk.batch.size or chunk.rejected or part.grows:
                         yield chunk
+
+    async def _shared(self, part: Part, mark: Mark) -> AsyncGenerator[Chunk, None]:
+        """Each block is taken to begin with a record, and is decoded again if it does not."""
+        reader, held = RecordReader(self._layouts[part]), None
+
+        def decode(before: Lines | None, lines: Lines) -> tuple[Lines, list[Chunk], Lines | None]:
+            records, rest = reader.go_on(before, lines)
+            return lines, list(self._chunks(part, [records])), rest
+
+        blocks = lines_of(part, BLOCK, self._encoding, mark)
+        async with aclosing(all_ahead(blocks, partial(in_worker, decode, None))) as guesses:
+            async for guess in guesses:
+                _, chunks, held = await in_worker(decode, held, guess[0]) if held else guess
+                for chunk in chunks:
+                    yield chunk
+        if held:
+            for chunk in await in_worker(list, self._chunks(part, map(reader.finish, [held]))):
+                yield chunk
 
     def _lay_out(self, part: Part, *, with_a_row: bool = False) -> bool:
         blocks = lines_of(part, BLOCK, self._encoding, sample=True)
@@ -159,9 +181,9 @@ class CsvDecoder(Decoder):
                 self.notes |= note_on(name, counts[name], example)
         return types
 
-    def _chunks(self, part: Part, mark: Mark) -> Generator[Chunk, None, None]:
+    def _chunks(self, part: Part, blocks: Iterable[Records]) -> Generator[Chunk, None, None]:
         spelling, padded = self._spellings[part], self._layouts[part].padded
-        for records in self._records(part, mark):
+        for records in blocks:
             for start in range(0, max(records.text.num_rows, 1), BATCH_ROWS):
                 text = records.text.slice(start, BATCH_ROWS)
                 if padded or b"'" in records.lines.data:

@@ -70,17 +70,27 @@ class RecordReader:
     def read(self, blocks: Iterable[Lines]) -> Generator[Records, None, None]:
         held: Lines | None = None
         for lines in blocks:
-            if held and lines.count:
-                data, offset = held.data + lines.data, lines.offset - len(held.data)
-                lines, held = replace(lines, data=data, first=held.first, offset=offset), None
-            if lines.first < self._layout.start:
-                lines = _after(lines, min(self._layout.start - lines.first, lines.count))
-            records, used = self._split(lines, last=False)
-            if used < lines.count:
-                held = replace(_after(lines, used), rejected=())
-            yield replace(records, end=held.mark(0) if held else lines.mark(used))
+            records, held = self.go_on(held, lines)
+            yield records
         if held:
-            yield replace(self._split(held, last=True)[0], end=held.mark(held.count))
+            yield self.finish(held)
+
+    def go_on(self, held: Lines | None, lines: Lines) -> tuple[Records, Lines | None]:
+        """A block's records, and its last lines if a quoted value goes on after them. `held` has
+        those of the block before.
+        """
+        if held and lines.count:
+            data, offset = held.data + lines.data, lines.offset - len(held.data)
+            lines, held = replace(lines, data=data, first=held.first, offset=offset), None
+        if lines.first < self._layout.start:
+            lines = _after(lines, min(self._layout.start - lines.first, lines.count))
+        records, used = self._split(lines, last=False)
+        if used < lines.count:
+            held = replace(_after(lines, used), rejected=())
+        return replace(records, end=held.mark(0) if held else lines.mark(used)), held
+
+    def finish(self, held: Lines) -> Records:
+        return replace(self._split(held, last=True)[0], end=held.mark(held.count))
 
     def alone(self, data: bytes) -> bytes:
         """Bytes that should be exactly one record, ready for `parse`, or a ValueError."""

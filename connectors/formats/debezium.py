@@ -163,7 +163,9 @@ class ChangeFileDecoder(Decoder):
         self._changes.open(terms)
 
     async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(ahead(lines_of(part, _BLOCK, self._encoding, mark))) as blocks:
+        async with aclosing(
+            ahead(lines_of(part, _BLOCK, self._encoding, mark), part.aside)
+        ) as blocks:
             async for lines in blocks:
                 decoded = await self._changes.decode(lines.data.split(b"\n"))
                 chunk = decoded.chunk(lines.locate, progress=lines.progress)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from flowgraph.connectors.formats import START, Decoder, Encoder, Format, Mark, Part
 from flowgraph.connectors.formats.coerce import check_loosely
 from flowgraph.connectors.formats.json_arrays import one_value_a_line
+from flowgraph.connectors.formats.json_columns import ColumnDecoder
 from flowgraph.connectors.formats.json_rows import (
     JSON,
     objects_in,
@@ -27,7 +28,7 @@ from flowgraph.connectors.formats.lines import Lines, as_utf8, encoding_option, 
 from flowgraph.connectors.formats.survey import Speller
 from flowgraph.connectors.formats.values import ValueSurvey
 from flowgraph.connectors.options import Options
-from flowgraph.connectors.pacing import Turns, ahead
+from flowgraph.connectors.pacing import Turns, ahead, all_ahead
 from flowgraph.connectors.tables import absent_columns, require_columns
 from flowgraph.core.batch import BATCH_ROWS, Batch, Deferred
 from flowgraph.core.conform import fold
@@ -36,9 +37,11 @@ from flowgraph.core.declared import columns_of
 from flowgraph.core.errors import PlanError
 from flowgraph.core.rows import RowReader
 from flowgraph.core.types import NULL
+from flowgraph.core.workers import in_worker, worker_count
 
 BLOCK = 3 << 20  # Larger blocks are a little faster, but hold the loop for longer.
 _LEARNING_CHUNKS = 6
+_LOOP_FIRST = 2  # A worker takes nearly as long for one block as the loop for two.
 MOST_COLUMNS = 2_000
 _log = logging.getLogger("flowgraph")
 
@@ -77,7 +80,8 @@ class JsonDecoder(Decoder):
             if survey.columns:
                 _check_keys(self._reader, list(survey.types()), self._where)
         self._spelling = self._speller.settle(self._where, tallies, ())
-        self._keys = list(survey.types())
+        self._found = survey.types()
+        self._keys = list(self._found)
         self._decode = strict_decoder(self._reader.columns, self._keys)
         return self._reader.schema
 
@@ -93,9 +97,15 @@ class JsonDecoder(Decoder):
     async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
         """Columns are made while a slice's rows are still in the processor's cache."""
         turns = Turns()
-        async with aclosing(ahead(self._lines(part, mark))) as blocks:
-            async for lines in blocks:
+        async with aclosing(self._blocks(part, mark)) as blocks:
+            async for lines, whole in blocks:
                 rejected = list(lines.rejected)
+                if whole and not self._wider:
+                    end = [lines.mark(lines.count)]
+                    yield Chunk(
+                        whole, lines.locate, rejected, progress=lines.progress, positions=end
+                    )
+                    continue
                 for start in range(0, lines.count or bool(rejected or part.grows), BATCH_ROWS):
                     span = range(start, min(start + BATCH_ROWS, lines.count))
                     now = self._wider or self
@@ -109,6 +119,24 @@ class JsonDecoder(Decoder):
                     locate, end = _locator(lines, places), [lines.mark(span.stop)]
                     yield Chunk(batch, locate, rejected, progress=lines.progress, positions=end)
                     rejected = []
+
+    def _blocks(self, part: Part, mark: Mark) -> AsyncGenerator[tuple[Lines, Batch | None], None]:
+        """Each with its rows, if a worker has made them while the loop decoded others."""
+        if not part.is_shared_out:
+            return ahead(((each, None) for each in self._lines(part, mark)), part.aside)
+        decode, busy = ColumnDecoder(self._reader, self._found), 0
+
+        async def help_with(numbered: tuple[int, Lines]) -> tuple[Lines, Batch | None]:
+            nonlocal busy
+            number, lines = numbered
+            if number < _LOOP_FIRST or busy == worker_count() or not decode.is_useful:
+                return lines, None
+            busy += 1
+            batch = await in_worker(decode, lines)
+            busy -= 1
+            return lines, batch
+
+        return all_ahead(enumerate(self._lines(part, mark)), help_with)
 
     def _wanted(self) -> list[int]:
         """At first all columns, and then those that the flow has been seen to read."""

@@ -76,7 +76,7 @@ class MsgpackDecoder(Decoder):
         return self._messages.schema
 
     async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
-        async with aclosing(ahead(_values(part, mark.offset))) as blocks:
+        async with aclosing(ahead(_values(part, mark.offset), part.aside)) as blocks:
             async for values, progress in blocks:
                 decoded = await self._messages.decode(values)
                 locate = partial(_locate, part.name, mark.passed + 1, values)

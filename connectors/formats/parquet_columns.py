@@ -26,7 +26,7 @@ class Columns:
         self._file, self._reader, self._timezone = file, reader, timezone
         self._fields = list(file.schema_arrow)
         names, paths = file.schema_arrow.names, [each.path for each in file.schema]
-        self._can_choose = names == column_names(names) and not any("." in each for each in names)
+        self.can_choose = names == column_names(names) and not any("." in each for each in names)
         folded = list(map(fold, paths))
         plain = (each for each in self._fields if each.name in paths)
         by_name = {fold(each.name): each for each in plain if folded.count(fold(each.name)) == 1}
@@ -36,7 +36,7 @@ class Columns:
 
     def unneeded(self, group: int, demands: Sequence[Demand] | None) -> set[int]:
         """The columns that nothing is likely to read, and for which no row can be rejected."""
-        if demands is None or not self._can_choose:
+        if demands is None or not self.can_choose:
             return set()
         needed: set[int] = set()
         for each in demands:

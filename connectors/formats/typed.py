@@ -41,10 +41,13 @@ class TypedDecoder(Decoder):
 
     async def read(self, part: Part, time: str | None, mark: Mark) -> AsyncGenerator[Chunk, None]:
         passed = mark.passed
-        async with aclosing(ahead(self._chunks(part, time, passed))) as chunks:
+        async with aclosing(self._read(part, time, passed)) as chunks:
             async for chunk in chunks:
                 passed += chunk.batch.size + len(chunk.rejected)
                 yield replace(chunk, positions=[Mark(passed)])
+
+    def _read(self, part: Part, time: str | None, start: int) -> AsyncGenerator[Chunk, None]:
+        return ahead(self._chunks(part, time, start), part.aside)
 
     def _schema_of(self, part: Part) -> pa.Schema:
         raise NotImplementedError

@@ -15,9 +15,10 @@ from flowgraph.core.time import BEGINNING, END
 from flowgraph.core.workers import cpu_seconds, in_worker, take_core
 from flowgraph.operators.slicing import lazily, pull
 from flowgraph.runtime.channel import Outlet
-from flowgraph.runtime.memory import Budget
+from flowgraph.runtime.memory import LIMITS, Budget
 from flowgraph.runtime.sequencer import Step
-from flowgraph.runtime.spreading import Load, is_worth_a_worker, sliced
+from flowgraph.runtime.spill.wrapper import Room, Wrapper
+from flowgraph.runtime.spreading import Load, is_large, is_worth_a_worker, sliced
 from flowgraph.runtime.station import Station
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Running:
     sharding: "Sharding | None" = None
     load: Load | None = None
     """Both are there if it is keyed."""
+    room: Room | None = None
+    """If its state can move to disk."""
     since: int | None = None
     """The time of day before which it may lack rows, having been added to a running flow."""
     watermark: int = BEGINNING
@@ -59,11 +62,17 @@ class Running:
 
     def restore(self, saved: Saved) -> None:
         self.since, self.watermark = saved["since"], saved["watermark"]
+        plainly, state = self._restored, saved["state"]
+        self.operator = self.room.restored(state, plainly) if self.room else plainly(state)
+        if isinstance(self.operator, Wrapper):
+            self.load = None
+
+    def _restored(self, saved: Saved) -> Operator:
         if self.sharding and self.load:
-            self.operator = self.sharding.restored(self.operator, saved["state"])
             self.load.is_new = False
-        else:
-            self.operator.restore(saved["state"])
+            return self.sharding.restored(self.operator, saved)
+        self.operator.restore(saved)
+        return self.operator
 
 
 class Recital(Operator):
@@ -95,6 +104,7 @@ class Driver(Station):
         self.watchers: list[Callable[[int, int, int], None]] = []
         """Each is told every step's number, and the watermarks that came in and went out."""
         self._step_rows = self._unweighed = 0
+        self._must_spill = False
         self._input_watermarks = self.watermarks.copy()
         self._state_bytes, self._seconds_a_row, self._step_seconds = 0, 2e-7, 0.0
 
@@ -112,6 +122,15 @@ class Driver(Station):
         else:
             outputs = lazily(self.operator.on_batch, port, batch)
         await self._emit(outputs, batch.size, slow)
+        if self._must_spill:
+            await self._emit(self._spill(), 0, True)
+
+    def _spill(self) -> Iterator[Batch | Failure]:
+        running, marks = self.running, self._input_watermarks
+        assert running.room
+        yield from running.room.settle(self.operator, marks)
+        self.operator = running.operator = running.room.wrapped(self.operator, marks)
+        running.load = None
 
     async def _consider_shards(self, port: int, batch: Batch) -> None:
         running = self.running
@@ -177,18 +196,19 @@ class Driver(Station):
             slow, rows = True, 0
         if self.operator.state:
             self._unweighed += 1 + rows + sum(each.size for each in made if isinstance(each, Batch))
-            if slow or self._unweighed > _FEW_ROWS:
+            if slow or self._unweighed > LIMITS.few_rows:
                 self._weigh()
 
     def _pull(
         self, outputs: Iterator[Batch | Failure], rows: int
     ) -> tuple[list[Batch | Failure], bool]:
         """Up to a batch's worth of output, and whether that is all of it."""
-        began, started = perf_counter(), cpu_seconds() if self._step_rows > _FEW_ROWS else 0
+        is_timed = self._step_rows > _FEW_ROWS or is_large(self._step_rows)
+        began, started = perf_counter(), cpu_seconds() if is_timed else 0
         with self.lock:
             made, done = pull(outputs)
         self._meter.seconds += perf_counter() - began
-        if started:
+        if is_timed:
             self._step_seconds += (seconds := cpu_seconds() - started)
             if done and rows > _FEW_ROWS:
                 self._seconds_a_row = seconds / rows
@@ -197,6 +217,12 @@ class Driver(Station):
     def _weigh(self) -> None:
         self._unweighed = 0
         self._state_bytes = sum(part.nbytes for part in self.operator.state)
-        self._budget.update(self.name, self, 0 if self.operator.is_remote else self._state_bytes)
+        operator, budget, room = self.operator, self._budget, self.running.room
+        can_spill = room is not None and room.can_wrap(operator)
+        budget.update(
+            self.name, room or self, self._state_bytes * (not operator.is_remote), can_spill
+        )
+        is_bare = can_spill and not isinstance(operator, Wrapper)
+        self._must_spill = is_bare and budget.is_exceeded_by(room)
         self._meter.most_bytes = max(self._meter.most_bytes, self._state_bytes)
         self._meter.most_rows = max(self._meter.most_rows, sum(map(len, self.operator.state)))

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 class Thresholds:
     rows: int = 16_384
     """A smaller batch is never spread."""
-    piece_seconds: float = 0.001
+    task_seconds: float = 0.001
     """The least work that pays for waking a worker."""
+    piece_seconds: float = 0.003
+    """The least work for a slice or a shard of a batch."""
     row_seconds: float = 80e-9
     """An operator that is quicker than this gains too little to pay for an exchange."""
     trial_seconds: float = 0.02
@@ -36,10 +38,13 @@ THRESHOLDS = Thresholds()
 _FIRST_SHARDS, _MOST_SHARDS = 4, 16  # Between their kernels, shards take turns at the GIL.
 
 
+def is_large(rows: int) -> bool:
+    return rows >= THRESHOLDS.rows
+
+
 def is_worth_a_worker(rows: int, seconds: float) -> bool:
     """Whether work that the loop could do in time had better run beside it."""
-    is_large = rows >= THRESHOLDS.rows and seconds >= 2 * THRESHOLDS.piece_seconds
-    return is_large and worker_count() > 1
+    return is_large(rows) and seconds >= THRESHOLDS.task_seconds and worker_count() > 1
 
 
 def sliced(operator: Operator, port: int, batch: Batch, seconds: float) -> Output:
@@ -63,7 +68,7 @@ class Load:
 
     def note(self, rows: int, seconds: float) -> None:
         """A step has ended."""
-        if rows >= THRESHOLDS.rows and not self.is_new:
+        if is_large(rows) and not self.is_new:
             is_heavy = seconds >= rows * THRESHOLDS.row_seconds
             self._heavy_seconds = self._heavy_seconds + seconds if is_heavy else 0
             self._step_seconds = seconds
@@ -72,12 +77,12 @@ class Load:
     def factor(self, operator: Operator, sharding: "Sharding", port: int, batch: Batch) -> int:
         """By how much to multiply the shards, before this batch begins a step."""
         limits, keys = THRESHOLDS, sharding.keys[port]
-        if batch.size < limits.rows or not (keys and self._may_shard):
+        if not (is_large(batch.size) and keys and self._may_shard):
             return 1
         if self.is_new and (self._is_costly or not operator.divides):
             wanted, least = _FIRST_SHARDS, limits.keys if self._is_costly else limits.many_keys
         elif operator.divides and not operator.summarizes and self._has_proved_heavy(operator):
-            wanted, least = int(self._step_seconds / limits.piece_seconds / 2), limits.keys
+            wanted, least = int(self._step_seconds / limits.piece_seconds), limits.keys
         else:
             return 1
         factor = min(wanted, worker_count(), _MOST_SHARDS) // len(operator.shards)

@@ -5,12 +5,13 @@ import pickle
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import _lru_cache_wrapper, cache, lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from numba.core.dispatcher import Dispatcher
 from ray import cloudpickle
 
@@ -111,11 +112,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _kernel, (thing.__module__, thing.__name__)
             case GeoSource():  # Without the version that the driver is reading.
                 return object.__new__, (GeoSource,), {**vars(thing), "_reading": None}
+            case pc.FunctionOptions():
+                return pc.FunctionOptions.deserialize, (thing.serialize(),)
+            case _lru_cache_wrapper():
+                return _cached, (thing.__wrapped__, thing.cache_parameters()["maxsize"])
             case Path():
                 return Path, (str(thing.absolute()),)
             case Wall():
                 return Wall, ()
         return super().reducer_override(thing)
+
+
+def _cached(function: Callable[..., object], most: int | None) -> object:
+    return lru_cache(most)(function)
 
 
 def _kernel(module: str, name: str) -> object:

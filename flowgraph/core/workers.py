@@ -79,12 +79,6 @@ def worker_count() -> int:
     return workers.count if workers else 1
 
 
-def hands() -> int:
-    """Among how many `share_out` would divide work at once, were it called here and now."""
-    workers = _thread.workers
-    return 1 + max(0, workers.count - len(workers.tasks)) if workers else 1
-
-
 async def in_worker(function: Callable[..., _Result], *args: Any) -> _Result:
     """As `in_thread`, for work that only computes."""
     if workers := _workers.get():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import compute
 from flowgraph.core.operator import Operator, Output
-from flowgraph.core.workers import hands, worker_count
+from flowgraph.core.workers import worker_count
 from flowgraph.operators.slicing import in_slices
 from flowgraph.plan.exchanges import is_costly, is_worth_sharding
 from flowgraph.plan.node import Node
@@ -48,8 +48,8 @@ def is_worth_a_worker(rows: int, seconds: float) -> bool:
 
 
 def sliced(operator: Operator, port: int, batch: Batch, seconds: float) -> Output:
-    """`on_batch`, which is expected to take so long, shared with the workers that are idle."""
-    count = min(hands(), int(seconds / THRESHOLDS.piece_seconds), batch.size)
+    """`on_batch`, which is expected to take so long, shared among the workers."""
+    count = min(worker_count(), _MOST_SHARDS, int(seconds / THRESHOLDS.piece_seconds), batch.size)
     if count > 1 and (operator.summarizes or operator.is_pure(port)):
         return in_slices(operator, port, batch, count)
     return operator.on_batch(port, batch)

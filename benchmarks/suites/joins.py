@@ -1,12 +1,14 @@
 """A scorecard for the choice of join order, and a five-way join in whatever order it is written."""
 
+import gc
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import permutations
 from math import inf
 from random import Random
-from statistics import median
+from statistics import correlation, median
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -28,6 +30,7 @@ from flowgraph.runtime import replanning
 SAMPLED_PLANS, NEAREST_RIVALS, WRITTEN_ORDERS = 10, 3, 24
 SHARES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
 COLOURS = "🟦🟧🟩🟪🟥🟨🟫⬛⬜"
+Orders = dict[str, Order]
 
 
 class Run(NamedTuple):
@@ -40,15 +43,18 @@ def run(bench: Bench) -> None:
     if OURS not in bench.only:
         return
     shopping = Shopping(bench)
-    shopping.time(FIVE_WAY)  # Loads the kernels.
+    shopping.time(FIVE_WAY, {})  # Loads the kernels.
+    gc.collect()
+    gc.freeze()  # Or a collection of the libraries' objects would fall on some run.
     goals = [*scorecard(shopping), five_way(shopping)]
+    gc.unfreeze()
     picture(shopping)
     print_table(["Goal", "Target", "Measured", ""], [goal.cells() for goal in goals])
 
 
 class Shopping:
     def __init__(self, bench: Bench) -> None:
-        self.bench, self.tables = bench, shop(bench.scale(1_000_000))
+        self.bench, self.tables = bench, shop(bench.scale(500_000))
         self._answers: dict[str, Rows] = {}
 
     def flow(self, query: Query) -> fg.Flow:
@@ -58,26 +64,29 @@ class Shopping:
         flow.sql(query.sql)
         return flow
 
-    def time(self, query: Query, orders: dict[str, Order] | None = None) -> Run:
+    def best_of(self, trials: Sequence[tuple[Query, Orders]], runs: int = 2) -> list[Run]:
+        """In rounds, so that a slow spell of the machine does not strike all runs of one."""
+        rounds = [
+            [self.time(*each) for each in trials] for _ in range(1 if self.bench.quick else runs)
+        ]
+        return [min(each, key=lambda run: run.seconds) for each in zip(*rounds, strict=True)]
+
+    def time(self, query: Query, orders: Orders) -> Run:
         """The CPU time of all threads, with that of planning unless the order is given."""
-        runs = []
-        for _ in range(1 if self.bench.quick else 2):
-            flow = self.flow(query)
-            flow._notes[ORDERS] = dict(orders or {})
-            with patch.object(replanning, "FIRST_LOOK", inf) if orders else nullcontext():
-                start = time.process_time()
-                flow.run_sync()
-                seconds = time.process_time() - start
-            network = flow._run.engine and flow._run.engine.conductor.network
-            assert network
-            [(top, _)] = replanning.regions(network)
-            joins = replanning.counted(network, top)
-            runs.append(Run(seconds, {each.left | each.right: each.rows[2] for each in joins}))
-            answer = [tuple(row.values()) for row in flow["q1"].to_dicts()]
-            if how := difference(answer, self._answer(query)):
-                print(f"\n- WRONG ANSWER to {query.sql}: {how}")
-                self.bench.faulty = True
-        return min(runs, key=lambda each: each.seconds)
+        flow = self.flow(query)
+        flow._notes[ORDERS] = dict(orders)
+        with patch.object(replanning, "FIRST_LOOK", inf) if orders else nullcontext():
+            start = time.process_time()
+            flow.run_sync()
+            seconds = time.process_time() - start
+        answer = [tuple(row.values()) for row in flow["q1"].to_dicts()]
+        if how := difference(answer, self._answer(query)):
+            print(f"\n- WRONG ANSWER to {query.sql}: {how}")
+            self.bench.faulty = True
+        network = flow._run.engine and flow._run.engine.conductor.network
+        assert network
+        [(top, _)] = replanning.regions(network)
+        return Run(seconds, {e.left | e.right: e.rows[2] for e in replanning.counted(network, top)})
 
     def _answer(self, query: Query) -> Rows:
         if query.sql not in self._answers:
@@ -96,7 +105,7 @@ class Shopping:
 
 
 def rank_correlation(a: list[float], b: list[float]) -> float:
-    return float(np.corrcoef(np.argsort(np.argsort([a, b])))[0, 1])
+    return correlation(*np.argsort(np.argsort([a, b])).tolist())
 
 
 def scorecard(shopping: Shopping) -> list[Goal]:
@@ -107,7 +116,8 @@ def scorecard(shopping: Shopping) -> list[Goal]:
         drawn = list(dict.fromkeys(filter(None, (any_order(model, random) for _ in range(300)))))
         sampled, rivals = drawn[:SAMPLED_PLANS], sorted(drawn, key=model.seconds)[:NEAREST_RIVALS]
         orders = dict.fromkeys([top.order, *sampled, *rivals])
-        runs = {order: shopping.time(query, {top.key: order}) for order in orders}
+        timed = shopping.best_of([(query, {top.key: order}) for order in orders])
+        runs = dict(zip(orders, timed, strict=True))
         true = {inputs: rows for each in runs.values() for inputs, rows in each.rows.items()}
         pairs = ((max(1, model.rows(inputs)), max(1, rows)) for inputs, rows in true.items())
         errors = [max(pair) / min(pair) for pair in pairs]
@@ -138,7 +148,7 @@ def scorecard(shopping: Shopping) -> list[Goal]:
 def five_way(shopping: Shopping) -> Goal:
     orders = Random(5).sample(list(permutations(FIVE_WAY.tables.split())), WRITTEN_ORDERS)
     written = [replace(FIVE_WAY, tables=" ".join(each)) for each in orders]
-    seconds = [shopping.time(each).seconds for each in written]
+    seconds = [each.seconds for each in shopping.best_of([(query, {}) for query in written], 3)]
     print(
         f"\nWritten in {len(orders)} orders, the five-way join takes {min(seconds) * 1e3:.0f} to "
         f"{max(seconds) * 1e3:.0f} ms, planning included."

@@ -5,7 +5,7 @@ from argparse import Namespace
 from flowgraph.api import Flow
 from flowgraph.cli import repro_file
 from flowgraph.cli.ending import Status
-from flowgraph.cli.script import define, read, require_sources
+from flowgraph.cli.script import define, require_sources
 from flowgraph.core.errors import PlanError
 from flowgraph.core.text import inert
 
@@ -14,9 +14,7 @@ def main(args: Namespace) -> Status:
     if args.script.lower().endswith(".json"):
         if args.source or args.param:
             raise PlanError(f"{args.script} has its own sources and parameters. Give no others.")
-        flow = repro_file.load(
-            Flow(workers=args.workers), read(args.script), args.script, runs=args.analyze
-        )
+        flow = repro_file.load(args.script, args.workers, runs=args.analyze)
     else:
         flow = define(Flow(workers=args.workers), args)
         if args.analyze:

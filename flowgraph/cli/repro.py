@@ -16,7 +16,7 @@ from sqlglot import TokenType as T
 
 from flowgraph.api import Flow
 from flowgraph.cli.ending import Status
-from flowgraph.cli.repro_file import Outline, Repro, Table
+from flowgraph.cli.repro_file import Outline, Repro, Settings, Table
 from flowgraph.cli.script import define, params_of, read
 from flowgraph.connectors.overwriting import refuse_overwriting
 from flowgraph.connectors.urls import concealer, redact, scheme_of
@@ -26,6 +26,8 @@ from flowgraph.core.saved import Saved
 from flowgraph.core.types import sql_name
 from flowgraph.plan.catalog import Declaration
 from flowgraph.plan.cost.analysis import estimates
+from flowgraph.plan.cost.chooser import ORDERS
+from flowgraph.plan.cost.measured import SHARES, SIZES
 from flowgraph.plan.cost.sampling import glimpse
 from flowgraph.plan.origin import OPTIONS
 from flowgraph.spatial.source import GeoSource
@@ -42,7 +44,7 @@ _SECRET_NAME = re.compile(
 def main(args: Namespace) -> Status:
     if args.out.suffix.lower() != ".json":
         raise PlanError(f"--out {args.out}: end the name in .json, by which explain knows it.")
-    real = define(Flow(), args)
+    real = define(Flow(workers=args.workers), args)
     real._notes = _notes(args.checkpoint) if args.checkpoint else {}
     plan, declared = real.explain(), real._catalog.declarations
     places = [(each.location, each) for each in declared if isinstance(each.location, str)]
@@ -58,10 +60,10 @@ def main(args: Namespace) -> Status:
         if isinstance(value, str):
             params[name] = _HIDDEN if _SECRET_NAME.search(name) else conceal(value)
     # The statistics are those of the script as it is written down, on the real sources.
-    twin, opened = Flow(), [each for each in declared if "scan" in vars(each)]
+    twin, opened = Flow(workers=args.workers), [each for each in declared if "scan" in vars(each)]
     for each in opened:
         twin._declare(each)
-    twin._figures, twin._notes, twin._optimize = real._figures, real._notes, real._optimize
+    twin._figures, twin._notes = real._figures, real._notes
     twin.sql(script, params=params)
     estimates(twin._graph(twin._catalog), twin._statistics())
     repro = Repro(
@@ -69,7 +71,7 @@ def main(args: Namespace) -> Status:
         | {each: version(each) for each in _LIBRARIES},
         script,
         params,
-        {"optimize": twin._optimize},
+        Settings(args.workers),
         {each.name: _table(each, args.rows) for each in opened},
         twin._figures,
         twin._notes,
@@ -89,7 +91,7 @@ def _notes(location: str) -> dict[str, Saved]:
 
     if not (parts := peek(location)):
         raise PlanError(f"{location} has no checkpoint. Check the path.")
-    return dict(parts.get("notes", {}))
+    return {key: parts.get("notes", {}).get(key, {}) for key in (ORDERS, SIZES, SHARES)}
 
 
 def _queries(script: Script, conceal: Callable[[str], str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from flowgraph.api import Flow
-from flowgraph.cli.script import Value
+from flowgraph.cli.script import Value, read
 from flowgraph.connectors import open_source
 from flowgraph.core.connector import Source
 from flowgraph.core.errors import PlanError
@@ -42,11 +42,17 @@ class Table(msgspec.Struct, omit_defaults=True):
     geoset: Outline | None = None
 
 
+class Settings(msgspec.Struct):
+    """Those that bear on a plan."""
+
+    workers: int | None
+
+
 class Repro(msgspec.Struct, tag_field="format", tag="flowgraph repro 1"):
     versions: dict[str, str]
     script: str
     params: dict[str, Value]
-    settings: dict[str, bool]
+    settings: Settings
     tables: dict[str, Table]
     statistics: dict[str, float]
     notes: dict[str, Any]
@@ -55,12 +61,12 @@ class Repro(msgspec.Struct, tag_field="format", tag="flowgraph repro 1"):
     plan: list[str]
 
 
-def load(flow: Flow, text: str, path: str, runs: bool) -> Flow:
+def load(path: str, workers: int | None, runs: bool) -> Flow:
     try:
-        repro = msgspec.json.decode(text, type=Repro)
+        repro = msgspec.json.decode(read(path), type=Repro)
         if runs and not repro.has_rows:
             raise PlanError(f"{path} has no rows to run on. Write it again with --rows N.")
-        return _define(flow, repro)
+        return _define(Flow(workers=workers or repro.settings.workers), repro)
     except (msgspec.DecodeError, pa.ArrowException, OSError) as error:
         raise PlanError(f"{path} is not a file of flowgraph repro: {error}.") from None
 
@@ -77,7 +83,6 @@ def _define(flow: Flow, repro: Repro) -> Flow:
         declared = Declaration(name, source)
         vars(declared)["scan"] = Scan((), make_origin(name, rows.schema, source, table.options))
         flow._declare(declared)
-    flow._optimize = repro.settings.get("optimize", True)
     flow._figures.update(repro.statistics)
     flow._notes.update(repro.notes)
     flow.sql(repro.script, params=repro.params)

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import cast
 
 import msgspec
 
@@ -48,6 +47,6 @@ def read(path: str) -> str:
 def _value(text: str) -> Value:
     """What JSON makes of a number, true, false, null or "quoted text". All else is text."""
     try:
-        return cast(Value, msgspec.json.decode(text, type=Value))
+        return msgspec.json.decode(text, type=Value)
     except msgspec.DecodeError:
         return text

@@ -84,7 +84,8 @@ def test_a_repro_has_no_secret(flowgraph):
         CREATE TABLE t (ts TIMESTAMP, api_key TEXT, link TEXT) WITH (
             url = 'redis://me:SECRET2@127.0.0.1:1/t?lateness=2s', group = 'SECRET3');
         CREATE TABLE u (id INT PRIMARY KEY, link TEXT) WITH (url = 'memory://SECRET4');
-        CREATE TABLE unread (id INT) WITH (url = 'kafka://127.0.0.1:1/x', 'sasl.password' = 'SECRET5');
+        CREATE TABLE unread (id INT) WITH (
+            url = 'kafka://127.0.0.1:1/x', 'sasl.password' = 'SECRET5');
         SELECT count(*) /* SECRET6 */ FROM stream(t, 1000) s JOIN u USING (link)
         WHERE api_key IN ('SECRET7', 'SECRET8') AND link <> 'https://me:SECRET9@127.0.0.1/'
           AND link NOT IN ($token, 'it is SECRET2', 'it''s harmless')""")
@@ -112,7 +113,7 @@ def test_a_repro_of_regions_and_inputs(flowgraph, rows):
 def test_a_repro_takes_the_orders_of_a_checkpoint(flowgraph, shopping):
     assert flowgraph(f"run {shopping} --checkpoint state").status == 0
     plan = flowgraph(f"explain {shopping}").out
-    Path("data/sales.csv").write_text("".join(Path("data/sales.csv").open().readlines()[:3]))
+    pyarrow.csv.write_csv(shop(20_000)["sales"][:2], "data/sales.csv")
     assert flowgraph(f"explain {shopping}").out != plan
     assert flowgraph(f"repro {shopping} --checkpoint state").status == 0
     assert flowgraph("explain repro.json").out == plan

@@ -220,3 +220,11 @@ async def test_regions_are_indexed_only_for_enough_points(points, kind):
 def test_analysis_needs_a_run():
     with pytest.raises(fg.FlowStateError, match="has not run"):
         flow_of(FIVE_WAY.sql).explain(analyze=True)
+
+
+async def test_a_question_to_the_views_is_ordered_too():
+    flow = flow_of("CREATE VIEW v AS SELECT id FROM sales", {"sales": SHOP["sales"]})
+    await flow.run()
+    # As written, it would start with ten billion pairs.
+    answer = flow.query("SELECT count(*) FROM v a, v b, v c WHERE a.id = c.id AND b.id = c.id")
+    assert_same(answer, [(100_000,)])

@@ -11,7 +11,7 @@ def estimates(graph: Graph, statistics: Statistics) -> dict[Node, int]:
     found = {node: statistics.rows(node) for node in graph.nodes if not statistics.is_guessed(node)}
     for top in graph.nodes:
         if isinstance(top, Arranged) and (region := top.region):
-            if any(map(statistics.is_guessed, region.inputs)):
+            if len(region.inputs) == 2 or any(map(statistics.is_guessed, region.inputs)):
                 continue
             for path, left, right in top.joins():  # The very figures by which it was chosen.
                 after_filters = path[any(each.kind == "filter" for each in path) * -1 :]

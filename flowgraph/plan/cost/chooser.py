@@ -32,16 +32,17 @@ class Chooser:
 
     def order_joins(self, root: Node) -> Node:
         steps: list[tuple[Node, Sequence[Node], Callable[[Sequence[Node]], Node]]] = []
-        waiting = [root]
+        # Its own, so that what is noted of this query is found whatever the other queries are.
+        waiting, identities = [root], Identities()
         for node in waiting:
             if is_leaf(node):
                 continue
             if has_choice(node):
-                region, outputs = take_apart(node)
+                region, outputs = take_apart(node, identities)
                 steps.append((node, region.inputs, partial(self._reordered, node, region, outputs)))
             else:
                 narrow = checked(self.order_joins, node, _reading_less(node))
-                steps.append((node, narrow.inputs, partial(self._with_path, narrow)))
+                steps.append((node, narrow.inputs, partial(self._with_path, narrow, identities)))
             waiting += steps[-1][1]
         done: dict[Node, Node] = {}
         for node, inputs, make in reversed(steps):
@@ -72,11 +73,11 @@ class Chooser:
             self._orders[region.key] = cheapest(self.model(region), region.written).order
         return arrange(written, region, outputs, inputs, self._orders[region.key])
 
-    def _with_path(self, written: Node, inputs: Sequence[Node]) -> Node:
+    def _with_path(self, written: Node, identities: Identities, inputs: Sequence[Node]) -> Node:
         node = with_inputs(written, inputs)
         if not (isinstance(node, Join) and has_paths(node)):
             return node
-        if (key := Identities()[node]) not in self._orders:
+        if (key := identities[node]) not in self._orders:
             self._orders[key] = best_table(node, self._statistics)
         side = self._orders[key]
         return node if side is None else Arranged((with_table(node, side),), key, node, node)

@@ -10,6 +10,8 @@ import numpy as np
 from flowgraph.plan.cost.region import Region, members
 from flowgraph.plan.cost.statistics import Statistics
 
+SIZES, SHARES = "input rows", "join shares"
+
 
 class Measured:
     """The counts of one region, in a flow's notes.
@@ -19,10 +21,8 @@ class Measured:
 
     def __init__(self, region: Region, notes: dict[str, Any]) -> None:
         self._region = region
-        self._sizes: dict[str, list[float]] = notes.setdefault("input rows", {})
-        self._shares: dict[str, float] = notes.setdefault("join shares", {}).setdefault(
-            region.key, {}
-        )
+        self._sizes: dict[str, list[float]] = notes.setdefault(SIZES, {})
+        self._shares: dict[str, float] = notes.setdefault(SHARES, {}).setdefault(region.key, {})
 
     def note_input(self, number: int, rows: float, ended: bool) -> None:
         # A look-up that took over from another has counted only the rows since.

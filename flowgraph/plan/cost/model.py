@@ -63,8 +63,11 @@ class Model:
             sides = permutations((left, right))
             stored = {a: self._at_worst(a) * self._before(a, b) for a, b in sides}
         probes = self.rows(left) + self.rows(right) * (not resident)
-        a_pair = _PAIR + _PAIR_A_COLUMN * max(map(self._width, stored))
-        a_pair += _PAIR_A_DOUBLING * log2(1 + max(stored.values()) / _CACHED_ROWS)
+        width, doublings = (
+            max(map(self._width, stored)),
+            log2(1 + max(stored.values()) / _CACHED_ROWS),
+        )
+        a_pair = _PAIR + _PAIR_A_COLUMN * width + _PAIR_A_DOUBLING * doublings
         storing = sum(n * (_STORE + _STORE_A_COLUMN * self._width(e)) for e, n in stored.items())
         return (storing + probes * _PROBE + pairs * a_pair) / 1e9
 

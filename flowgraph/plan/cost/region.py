@@ -24,6 +24,8 @@ from flowgraph.plan.rules.expressions import inlined, is_pure_node
 
 Order: TypeAlias = int | tuple["Order", "Order", bool]
 """An input's number; or two orders, and whether the second is loaded first and only looked up."""
+MOST_INPUTS = 24
+"""Further ones are joined to the result of these, as written."""
 
 
 def members(inputs: int) -> list[int]:
@@ -56,6 +58,7 @@ class Region(Node):
     ending: tuple[bool, ...]
     """Which inputs are finite, since an order may rely on that."""
     written: Order = field(compare=False)
+    identities: Identities = field(compare=False)
     kind = "joins"
 
     @cached_property
@@ -73,11 +76,11 @@ class Region(Node):
 
     @cached_property
     def key(self) -> str:
-        return Identities()[self]
+        return self.identities[self]
 
     @cached_property
     def input_keys(self) -> list[str]:
-        return [Identities()[each] for each in self.inputs]
+        return [self.identities[each] for each in self.inputs]
 
     @property
     def everything(self) -> int:
@@ -174,7 +177,8 @@ def has_choice(node: Node) -> bool:
     if not _leads_to_join(node):
         return False
     (found := _Written()).read(node)
-    return len(found.inputs) > 2 or are_apart(*found.inputs)
+    count = len(found.inputs)
+    return are_apart(*found.inputs) if count == 2 else count <= MOST_INPUTS
 
 
 class _Written:
@@ -194,8 +198,8 @@ class _Written:
             return order, columns
         return self.join(node) if is_free(node) else self._input(node)
 
-    def join(self, node: Join) -> tuple[Order, Sequence[Expr]]:
-        (left, ours), (right, theirs) = map(self.read, node.inputs)
+    def join(self, node: Join, alone: bool = False) -> tuple[Order, Sequence[Expr]]:
+        (left, ours), (right, theirs) = map(self._input if alone else self.read, node.inputs)
         self.conditions += inlined(conditions_of(node), columns := [*ours, *theirs])
         table = node.match.table
         return (right, left, True) if table == 0 else (left, right, table == 1), columns
@@ -206,20 +210,21 @@ class _Written:
         return len(self.inputs) - 1, [shifted(each, start) for each in node.columns]
 
 
-def take_apart(root: Node) -> tuple[Region, tuple[Expr, ...]]:
+def take_apart(
+    root: Node, identities: Identities, alone: bool = False
+) -> tuple[Region, tuple[Expr, ...]]:
     """The region that ends in the root, and the root's columns among the region's.
 
-    A join that is not free is taken as if it were, which serves to estimate it.
+    With `alone`, it is that of the one join, taken as inner and free, which serves to estimate it.
     """
     found = _Written()
-    order, outputs = found.join(root) if isinstance(root, Join) else found.read(root)
+    order, outputs = found.join(root, alone) if isinstance(root, Join) else found.read(root)
     used, start = reads([*outputs, *found.conditions]), 0
     narrowed = []
     for node in found.inputs:
         kept = [each for each in node.columns if each.index + start in used] or node.columns[:1]
         narrowed.append((projected(node, kept), [each.index + start for each in kept]))
         start += len(node.schema)
-    identities = Identities()
     ranked = sorted(range(len(narrowed)), key=lambda each: identities[narrowed[each][0]])
     place = {old: new for new, old in enumerate(c for each in ranked for c in narrowed[each][1])}
 
@@ -237,7 +242,9 @@ def take_apart(root: Node) -> tuple[Region, tuple[Expr, ...]]:
     inputs, shown = tuple(narrowed[each][0] for each in ranked), moved(outputs)
     timed = passing if root.times or root.in_order_per else None
     ending = tuple(each.finite for each in inputs)
-    bare = Region(inputs, (), (), tuple(sorted(reads(shown))), timed, root.grows, ending, order)
+    bare = Region(
+        inputs, (), (), tuple(sorted(reads(shown))), timed, root.grows, ending, order, identities
+    )
     return _with_conditions(bare, moved(found.conditions)), tuple(shown)
 
 

@@ -18,6 +18,7 @@ from flowgraph.core.errors import FlowgraphError
 from flowgraph.plan.origin import Origin
 
 SAMPLE_ROWS = 32_768
+"""A place in a sample fits in 16 bits."""
 _SECONDS = 0.05
 """For how long a source is read on, once there are rows enough for a sample."""
 _PATIENCE = 1.0

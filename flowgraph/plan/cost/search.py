@@ -1,6 +1,7 @@
 """Finding the cheapest order of a region's joins."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -35,9 +36,9 @@ def _of_all(model: Model) -> Priced | None:
 def _greedily(model: Model) -> Priced | None:
     """Always make the join that gives the fewest rows."""
     trees = {1 << each: Priced(0, each) for each in range(len(model.region.inputs))}
+    ways = cache(lambda a, b: [(a, b, each) for each in _joined(model, trees, a, b)])
     while len(trees) > 1:
-        pairs = combinations(trees, 2)
-        found = [(a, b, each) for a, b in pairs for each in _joined(model, trees, a, b)]
+        found = [way for pair in combinations(trees, 2) for way in ways(*pair)]
         if not found:
             return None
         a, b, best = min(found, key=lambda each: (model.rows(each[0] | each[1]), each[2].seconds))

@@ -70,12 +70,17 @@ class Statistics:
         return glimpse(origin) if time.monotonic() < self._deadline else Glimpse()
 
     def _try(self, region: Region) -> Trial:
+        # Two inputs give the same pairs whichever is resident, so a guess at those will do.
+        deadline = self._deadline if len(region.inputs) > 2 else -inf
+        return Trial(region, self._of_inputs(region), deadline)
+
+    def _of_inputs(self, region: Region) -> list[Estimate]:
         # A table that is joined with itself needs two samples, or each row would find itself.
         inputs = region.inputs
         draws = (
             sum(bool(e.origins & n.origins) for e in inputs[:at]) for at, n in enumerate(inputs)
         )
-        return Trial(region, list(map(self._of, inputs, draws)), self._deadline)
+        return list(map(self._of, inputs, draws))
 
     def _of(self, root: Node, draw: int = 0) -> Estimate:
         known = self._estimates
@@ -128,8 +133,9 @@ class Statistics:
 
     def _of_join(self, join: Join, left: Estimate, right: Estimate) -> Estimate:
         kind = join.match.kind
-        region, columns = take_apart(Join(join.inputs, replace(join.match, kind="inner")))
-        inner = self._try(region).result().select(columns)
+        as_inner = Join(join.inputs, replace(join.match, kind="inner"))
+        region, columns = take_apart(as_inner, self._identities, alone=True)
+        inner = Trial(region, self._of_inputs(region), self._deadline).result().select(columns)
         if kind == "inner":
             return inner
         matched = min(left.rows, inner.rows)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch
@@ -24,14 +25,14 @@ _CARRIED_ROWS = 4096
 @dataclass(frozen=True)
 class _Drawn:
     rows: float
-    places: Mapping[int, Indices]
+    places: Mapping[int, NDArray[np.uint16]]
     """For each input, the place in its sample of each row that stands for the result."""
 
     @property
     def size(self) -> int:
         return len(next(iter(self.places.values())))
 
-    def take(self, rows: Indices) -> dict[int, Indices]:
+    def take(self, rows: Indices) -> dict[int, NDArray[np.uint16]]:
         return {number: places[rows] for number, places in self.places.items()}
 
 
@@ -55,7 +56,7 @@ class Trial:
             removable = (n for n in by_size[::-1] if self._region.is_connected(inputs ^ 1 << n))
             last = next(removable, last) if others else last
             own = self._inputs[last]
-            drawn = _Drawn(own.rows, {last: np.arange(own.sample.size)})
+            drawn = _Drawn(own.rows, {last: np.arange(own.sample.size, dtype=np.uint16)})
             if rest := inputs ^ 1 << last:
                 drawn = self._extend(self._draw(rest, untested), rest, last)
                 for test in sorted({*self._region.tests(rest, 1 << last)} - untested):
@@ -85,7 +86,8 @@ class Trial:
             unread = max(self._inputs[each].unread for each in (*drawn.places, added))
             share = min(guess_for_known, 0.5 / pairs + unread * guess_for_known) if ours else 1
             rows, partner = np.divmod(spread(pairs, _CARRIED_ROWS, random), new.sample.size)
-        return _Drawn(drawn.rows * new.rows * share * guess, drawn.take(rows) | {added: partner})
+        places = drawn.take(rows) | {added: partner.astype(np.uint16)}
+        return _Drawn(drawn.rows * new.rows * share * guess, places)
 
     def _test(self, drawn: _Drawn, number: int) -> _Drawn:
         if time.monotonic() > self._deadline:
@@ -96,7 +98,7 @@ class Trial:
     def _estimate(self, drawn: _Drawn) -> Estimate:
         sample, unknown = Batch([], drawn.size), set[int]()
         for number, each in enumerate(self._inputs):
-            rows = drawn.places.get(number, np.zeros(drawn.size, np.int64))
+            rows = drawn.places.get(number, np.zeros(drawn.size)).astype(np.int64)
             unknown |= {sample.width + column for column in each.unknown}
             sample = sample.beside(each.sample.take(rows))
         guessed = any(each.guessed for each in self._inputs)

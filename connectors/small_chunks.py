@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.connector import Chunk, Position, Source, Terms
 from flowgraph.core.time import BEGINNING
 
@@ -17,6 +18,14 @@ _GIVEN = "given after"
 def in_chunks_of(rows: int, whole: Source) -> Source:
     acknowledges = type(whole).acknowledge is not Source.acknowledge
     return (_Acknowledged if acknowledges else _SmallChunks)(whole, rows)
+
+
+def uncut(source: Source | None) -> Source | None:
+    """The source behind this one, unless that has its chunks cut, or goes on from within one."""
+    if not isinstance(source, _SmallChunks):
+        return source
+    cuts = source._rows < BATCH_ROWS or any(map(any, source._given.values()))
+    return None if cuts else source._whole
 
 
 def _within(position: Position, rows: int, rejections: int) -> Position:

@@ -44,8 +44,7 @@ class RayCluster(Cluster):
         await in_thread(self._layout.wire, graph, operators, feeds)
 
     def opened(self) -> None:
-        for each in self._layout.leaders:
-            each.gathers_all = False
+        self._layout.opened()
 
     async def cut(self) -> None:
         await in_thread(self._layout.cut)

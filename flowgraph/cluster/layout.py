@@ -1,15 +1,15 @@
 """Which nodes of a flow are on the workers, and how they are joined up there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from copy import copy
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flowgraph.cluster.crew import Call, Crew
 from flowgraph.cluster.messages import Readers
 from flowgraph.cluster.proxies import Follower, Leader
-from flowgraph.cluster.pump import RemotePump
+from flowgraph.cluster.pump import RemotePump, files_of
 from flowgraph.cluster.shipping import dumps
 from flowgraph.connectors.files import FileSource
 from flowgraph.core.connector import Source, Terms
@@ -21,23 +21,19 @@ from flowgraph.plan.python import calls_python
 from flowgraph.plan.rowwise import Scan
 from flowgraph.plan.spatial import Crossings, Visits
 from flowgraph.runtime.feed import Feed
+from flowgraph.runtime.intake import Intake
 
 if TYPE_CHECKING:
     from flowgraph.cluster.geo import SplitSet
     from flowgraph.spatial.geoset import GeoSet
 
 
-def is_read_remotely(origin: Origin) -> bool:
-    source = origin.source
-    return isinstance(source, FileSource) and source.is_of_files and not origin.replay
-
-
-def is_remote(node: Node) -> bool:
+def is_remote(node: Node, read_remotely: Container[Origin]) -> bool:
     """The app's own code runs in the app. What has no state runs where its rows are."""
     remote: set[Node] = set()
     for each in walk([node], until=lambda each: not each.stateless):
         if isinstance(each, Scan):
-            remote.update([each] * is_read_remotely(each.origin))
+            remote.update([each] * (each.origin in read_remotely))
         elif not calls_python(each) and not (each.stateless and remote.isdisjoint(each.inputs)):
             remote.add(each)
     return node in remote
@@ -46,7 +42,7 @@ def is_remote(node: Node) -> bool:
 class Layout:
     def __init__(self, crew: Crew) -> None:
         self._crew, self._tokens = crew, count()
-        self._sources: dict[Origin, int] = {}
+        self._sources: dict[Origin, tuple[int, FileSource]] = {}
         self._sets: dict[GeoSet | SplitSet, int] = {}
         self._splits: dict[GeoSet, SplitSet | None] = {}
         self._sharing: list[Call] = []
@@ -54,13 +50,13 @@ class Layout:
         self.leaders: list[Leader] = []
 
     def pump(self, origin: Origin) -> Callable[..., RemotePump] | None:
-        if not is_read_remotely(origin):
+        if not (files := files_of(origin)):
             return None
-        token = self._sources[origin] = next(self._tokens)
-        return partial(RemotePump, crew=self._crew, token=token)
+        token, _ = self._sources[origin] = next(self._tokens), files
+        return partial(RemotePump, crew=self._crew, token=token, files=files)
 
     def operator(self, node: Node) -> Operator | None:
-        if not is_remote(node):
+        if not is_remote(node, self._sources):
             return None
         if node.stateless and len(node.inputs) == 1:
             return Follower(node, next(self._tokens))
@@ -76,18 +72,31 @@ class Layout:
         remote = {n: e for n, e in operators.items() if isinstance(e, Leader | Follower)}
         scans = [n for n in graph.nodes if isinstance(n, Scan) and n.origin in self._sources]
         tokens = {node: each.token for node, each in remote.items()}
-        tokens |= {each: self._sources[each.origin] for each in scans}
-        self._sources = {e: token for e, token in self._sources.items() if e in feeds}
-        self.leaders = [each for each in self.leaders if each.token in tokens.values()]
+        tokens |= {each: self._sources[each.origin][0] for each in scans}
+        self._sources = {origin: e for origin, e in self._sources.items() if origin in feeds}
+        self.leaders = [*dict.fromkeys(e for e in remote.values() if isinstance(e, Leader))]
         readers = _readers(graph, operators, tokens)
         followers = {e.token: dumps(n) for n, e in remote.items() if isinstance(e, Follower)}
-        files = {tokens[each]: _recipe(feeds[each.origin], graph) for each in scans}
+        files = {
+            token: (
+                files.recipe,
+                _blank_intake(feeds[origin]),
+                Terms(demands=graph.demands.get(origin)),
+            )
+            for origin, (token, files) in self._sources.items()
+        }
         plan = dumps((readers, followers, files), self._share)
         hiring = {e: self._crew.send(e.hiring()) for e in self.leaders if not e.is_hired}
         for leader, receipts in hiring.items():
             leader.hired(self._crew.wait(receipts))
         self._wiring = self._crew.to_all("wire", (), plan)
         self._crew.run(self._wiring)
+
+    def opened(self) -> None:
+        """The operators that have been dropped have told their past."""
+        for each in self.leaders:
+            each.gathers_all = False
+        self._crew.send(Call(at, "drop_unwired", ()) for at in range(self._crew.workers))
 
     def cut(self) -> None:
         hired = [each for each in self.leaders if each.is_hired]
@@ -152,10 +161,9 @@ def _readers(
     return readers
 
 
-def _recipe(feed: Feed, graph: Graph) -> tuple[Any, ...]:
-    """What a worker needs to read a source."""
-    source, intake = feed.origin.source, feed.intake.afresh()
-    assert isinstance(source, FileSource)
+def _blank_intake(feed: Feed) -> Intake:
+    """Without the source, which stays here."""
+    intake = feed.intake.afresh()
     intake.origin = copy(feed.origin)
     intake.origin.source = Source()
-    return source.recipe, intake, Terms(demands=graph.demands.get(feed.origin))
+    return intake

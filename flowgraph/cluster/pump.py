@@ -11,10 +11,12 @@ from flowgraph.cluster.messages import Reading, Report, Span
 from flowgraph.cluster.shipment import Round
 from flowgraph.cluster.shipping import dumps, loads, unpack
 from flowgraph.connectors.files import FileSource, Place
+from flowgraph.connectors.small_chunks import uncut
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk
 from flowgraph.core.threads import in_thread
 from flowgraph.core.time import BEGINNING
+from flowgraph.plan.origin import Origin
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.pump import Pump
 
@@ -22,6 +24,14 @@ SPAN_ROWS = BATCH_ROWS
 SPAN_BYTES = 8 * 2**20
 LONG_BYTES = 64 * 2**20
 """A larger file that has no row groups is read by one worker, a part at a time."""
+
+
+def files_of(origin: Origin) -> FileSource | None:
+    """Its source, if the workers can read that."""
+    source = uncut(origin.source)
+    if isinstance(source, FileSource) and source.is_of_files and not origin.replay:
+        return source
+    return None
 
 
 def spans_of(source: FileSource) -> Iterator[Span]:
@@ -43,15 +53,16 @@ def spans_of(source: FileSource) -> Iterator[Span]:
 class RemotePump(Pump):
     """A step is a span for each worker, in the order of the files."""
 
-    _source: FileSource
-
-    def __init__(self, *arguments: Any, crew: Crew, token: int) -> None:
+    def __init__(self, *arguments: Any, crew: Crew, token: int, files: FileSource) -> None:
         super().__init__(*arguments)
-        self._crew, self.token, self._is_fixed = crew, token, False
+        self._crew, self.token, self._files, self._is_fixed = crew, token, files, False
 
     async def _read(self, chunks: AsyncGenerator[Chunk, None], pacer: Pacer) -> None:
-        self._spans = deque(await in_thread(list, spans_of(self._source)))
-        self._reach(self._source.start)
+        if not files_of(self.feed.origin):  # A run with a batch_size has left its checkpoint.
+            await super()._read(chunks, pacer)
+            return
+        self._spans = deque(await in_thread(list, spans_of(self._files)))
+        self._reach(self._files.start)
         while self._spans:
             await self._room()
             self.admitting = True
@@ -69,7 +80,7 @@ class RemotePump(Pump):
 
     def _reach(self, place: Place) -> None:
         self.chunks += 1
-        if position := self._source.position(place, self._is_fixed):
+        if position := self._files.position(place, self._is_fixed):
             self.positions[""] = position
 
     def _next_round(self) -> Sequence[tuple[int, Span]]:

@@ -54,6 +54,10 @@ class Shipment(Batch):
         super().__init__(batch.columns(), batch.size, batch.weights)
         self.round = round_
 
+    def spread(self, *_: object) -> Batch:
+        """Files that the workers read gain no columns, though this may lack them all."""
+        return self
+
 
 def _merged(runs: Sequence[Sequence[Batch]], time: Expr) -> list[Batch]:
     """Each run stays in its own order."""

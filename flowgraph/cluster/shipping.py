@@ -106,7 +106,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _outline, (thing.finite, attrgetter(*_TRAITS)(thing))
             case Call():  # It holds its hash, which differs from process to process.
                 return type(thing), tuple(getattr(thing, f.name) for f in fields(thing) if f.init)
-            case Batch() if type(thing) is Batch:
+            case Batch():
                 return unpack, (pack(thing),)
             case Dispatcher():  # By name, so that it comes from Numba's cache.
                 return _kernel, (thing.__module__, thing.__name__)

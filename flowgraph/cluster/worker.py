@@ -103,9 +103,6 @@ class Worker:
     def wire(self, plan: bytes) -> None:
         self._readers: Mapping[int, Readers]
         self._readers, followers, files = self._load(plan)
-        for each in (self._nodes, self._shards):
-            for token in each.keys() - self._readers.keys():
-                del each[token]
         self._nodes |= followers
         self._spares, self._budget = {}, Budget(self._memory)
         for token in self._files.keys() - files.keys():
@@ -114,6 +111,11 @@ class Worker:
             if token not in self._files:
                 self._files[token] = Reader(FileSource(*recipe), self._runner)
             self._files[token].serve(intake, terms)
+
+    def drop_unwired(self) -> None:
+        for each in (self._nodes, self._shards):
+            for token in each.keys() - self._readers.keys():
+                del each[token]
 
     def step(
         self,

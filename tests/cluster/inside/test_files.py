@@ -58,6 +58,7 @@ async def compare(location, **options):
     assert_same(remote.rejected, local.rejected)
     assert remote.stats().sources == local.stats().sources
     assert local.errors.rows()
+    assert remote.stats().cluster.exchanged_bytes
     return remote
 
 
@@ -73,11 +74,12 @@ async def test_many_files_give_the_same_rows_rejections_and_errors(
     with small_spans(500), patch("flowgraph.cluster.pump.SPAN_BYTES", 1):
         flow = await compare(f"*.{suffix}", **options)
     assert bool(flow.rejected.rows()) == bool(options or suffix != "parquet")
+    assert flow.stats().cluster.driver_bytes < flow.stats().cluster.exchanged_bytes
 
 
 async def test_a_long_file_is_read_on_after_its_reader_is_lost(tmp_path):
     path = write(tmp_path / "long.csv", make_rows(700_000))
-    with patch("flowgraph.cluster.pump.LONG_BYTES", 1000), losing(2, method="read", lose=lose_all):
+    with patch("flowgraph.cluster.pump.LONG_BYTES", 1000), losing(1, method="read", lose=lose_all):
         flow = await compare(path, lateness="3s")
     assert flow.stats().cluster.driver_bytes < 700_000  # No row went by way of the driver.
 

@@ -14,6 +14,7 @@ from flowgraph.core.errors import (
     PlanError,
     QueryError,
     SchemaError,
+    SpillError,
     SqlError,
     SubscriptionError,
 )
@@ -72,6 +73,7 @@ __all__ = [
     "Result",
     "SchemaError",
     "Snapshot",
+    "SpillError",
     "SqlError",
     "Stats",
     "Subscription",

@@ -9,7 +9,7 @@ from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import Expr, compute
 from flowgraph.core.operator import Failure, Operator, Output
-from flowgraph.core.sharding import Heirs
+from flowgraph.core.sharding import Heirs, shards_by
 from flowgraph.core.specs import Match
 from flowgraph.core.state.bag import Bag
 from flowgraph.core.state.deadlines import Deadlines
@@ -128,12 +128,14 @@ class Join(Operator):
         bag = self._sides[port].bag
         return map(bag.rows, bag.table.slots_in_pieces())
 
-    @property
-    def divides(self) -> bool:
-        return not len(self._waiting)
-
     def divide(self, heirs: Heirs[Self]) -> None:
         heirs.all[0].counts = self.counts
+        for waiting, _ in self._waiting.release(END):
+            stream = int(self._match.table == 0)
+            shards = shards_by(waiting, self._sides[stream].exprs, heirs.count)
+            for shard, heir in enumerate(heirs.all, heirs.first):
+                own = waiting.filter(shards == shard)
+                heir._waiting.add(own, np.zeros(own.size, np.int64))
         for port, side in enumerate(self._sides):
             heirs.all[0]._sides[port].failed = side.failed
             for heir in heirs.all:

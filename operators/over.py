@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -7,6 +8,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.order import GREATEST, spread_in_pieces
+from flowgraph.core.sharding import Heirs
 from flowgraph.core.state.keys import KeyTable, number_groups
 from flowgraph.core.state.netting import consolidate
 from flowgraph.core.state.pile import Pile
@@ -59,6 +61,15 @@ class Over(Operator):
         for owners, numbers in spread_in_pieces(lanes.sizes(groups)):
             answered = self._read(lanes.places(groups[owners], numbers))
             yield from (each for each in self._partitions.emit(answered) if isinstance(each, Batch))
+
+    @property
+    def divides(self) -> bool:
+        return self._finite
+
+    def divide(self, heirs: Heirs[Self]) -> None:
+        for batch, zeros in self._pending.release(END):
+            for heir, rows in heirs.of(batch.select(self._clause.partition)):
+                heir._pending.add(batch.take(rows), zeros[rows])
 
     def is_slow(self, rows: int) -> bool:
         # One row can revise a whole partition.

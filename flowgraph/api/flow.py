@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import pyarrow as pa
@@ -45,7 +46,7 @@ from flowgraph.runtime.content import Table as Rows
 from flowgraph.runtime.delivery import Delivery
 from flowgraph.runtime.engine import Engine
 from flowgraph.runtime.job import Job, Settings
-from flowgraph.runtime.memory import parse_size
+from flowgraph.runtime.memory import Budget, parse_size
 from flowgraph.runtime.published import Published
 from flowgraph.runtime.remote import Cluster
 from flowgraph.runtime.run import Definition, Run
@@ -79,6 +80,7 @@ class Flow(Runnable, Showing):
         engine: Literal["local", "ray"] = "local",
         address: str | None = None,
         memory: int | str | None = None,
+        spill: str | Path | None = None,
         keep: int | str = "64MB",
         optimize: bool = True,
         clock: Wall | None = None,
@@ -86,6 +88,7 @@ class Flow(Runnable, Showing):
         self._checkpoint, self._optimize = checkpoint, optimize
         self._interval = parse_duration(checkpoint_interval, "checkpoint_interval") / SECOND
         self._memory = None if memory is None else parse_size(memory, "memory")
+        self._spill = None if spill is None else Path(spill).resolve()
         self._keep, self._wall = Keep(parse_size(keep, "keep")), clock or Wall()
         self._identities, self._notes = Identities(), dict[str, Saved]()
         self._figures: dict[str, float] = {}
@@ -402,7 +405,8 @@ class Flow(Runnable, Showing):
         learnt = self._identities, self._notes, self._figures
         cluster = self._cluster
         workers = self._workers if type(cluster) is Cluster else parse_workers(None)
-        return Settings(*reports, self._memory, self._wall, *durability, *learnt, workers, cluster)
+        budget = Budget(self._memory, self._spill)
+        return Settings(*reports, budget, self._wall, *durability, *learnt, workers, cluster)
 
     def _resume(self) -> None:
         """Adopt the plans that carry on with a checkpoint's state, though sources are wider."""

@@ -30,11 +30,13 @@ class Damage(Exception):
         super().__init__(f"{names.data_file(stamp)} {how}")
 
 
-class Place(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class Place(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
     file: str
     offset: int
     size: int
     checksum: int
+    is_parked: bool = False
+    """Whether it is a batch that lay on disk, and goes back there."""
 
 
 Parts: TypeAlias = dict[str, dict[int, Place]]
@@ -75,14 +77,14 @@ class Writer:
         self._folder, self._file, self._stamp = folder, file, stamp
         self.size = 0
 
-    def add(self, content: Content) -> Place:
+    def add(self, content: Content, is_parked: bool = False) -> Place:
         start, checksum = self.size, xxhash.xxh3_64()
         for buffer in content:
             view = memoryview(buffer).cast("B")
             checksum.update(view)
             self._folder.write(self._file, view)
             self.size += len(view)
-        return Place(self._stamp, start, self.size - start, checksum.intdigest())
+        return Place(self._stamp, start, self.size - start, checksum.intdigest(), is_parked)
 
     def finish(self, id: str, parts: Parts) -> None:
         manifest = self.add([msgspec.msgpack.encode(_Manifest(id, self._stamp, parts))])

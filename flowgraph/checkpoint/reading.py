@@ -7,6 +7,7 @@ from flowgraph.checkpoint import datafile, names, tree
 from flowgraph.checkpoint.datafile import Damage, Parts
 from flowgraph.checkpoint.folder import Folder, Location, describe, explaining
 from flowgraph.checkpoint.names import Listing, Marker
+from flowgraph.core.disk import Disk
 from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
 
@@ -39,7 +40,7 @@ def peek(location: Location) -> dict[str, Saved]:
                     raise
 
 
-def restore(folder: Folder, listing: Listing) -> Restored:
+def restore(folder: Folder, listing: Listing, disk: Disk | None = None) -> Restored:
     marker = listing.marker
     if marker is None:
         raise CheckpointError(
@@ -52,13 +53,13 @@ def restore(folder: Folder, listing: Listing) -> Restored:
             "*.current. Give each flow a folder of its own."
         )
     try:
-        return _load(folder, listing, marker)
+        return _load(folder, listing, marker, disk)
     except Damage as damage:
         problem = f"{folder.place}: the newest checkpoint is damaged ({damage})"
     if marker.previous == names.UNKNOWN:
         raise CheckpointError(f"{problem}, and there is none before it. {CHOICES}")
     try:
-        older = _load(folder, listing, Marker(marker.id, marker.writer, marker.previous))
+        older = _load(folder, listing, Marker(marker.id, marker.writer, marker.previous), disk)
     except Damage as damage:
         raise CheckpointError(f"{problem}, as is the one before ({damage}). {CHOICES}") from None
     if marker.binding:
@@ -72,11 +73,12 @@ def restore(folder: Folder, listing: Listing) -> Restored:
     return older
 
 
-def _load(folder: Folder, listing: Listing, marker: Marker) -> Restored:
+def _load(folder: Folder, listing: Listing, marker: Marker, disk: Disk | None) -> Restored:
     if marker.newest == names.EMPTY:
         return Restored(marker, {}, {}, {})
     parts = datafile.read_manifest(folder, listing.data, marker.id, marker.newest)
-    blobs = dict(datafile.read_blobs(folder, datafile.places(parts)))
+    read = datafile.read_blobs(folder, datafile.places(parts))
+    blobs = {place: disk.write(e) if disk and place.is_parked else e for place, e in read}
     restored = Restored(marker, parts, {}, {})
     for name, part in parts.items():
         own = {number: blobs.pop(place) for number, place in part.items()}

@@ -14,6 +14,7 @@ from flowgraph.checkpoint.folder import Folder, Location, describe, explaining
 from flowgraph.checkpoint.names import Listing, Marker
 from flowgraph.checkpoint.reading import CHOICES, restore
 from flowgraph.checkpoint.tree import Capture, Memory
+from flowgraph.core.disk import Disk
 from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
 
@@ -33,8 +34,9 @@ class Store:
     id: str
     """Random, and fixed when the folder is first used. Known once it is open."""
 
-    def __init__(self, location: Location) -> None:
-        self._location, self.place = location, describe(location)
+    def __init__(self, location: Location, disk: Disk | None = None) -> None:
+        """Batches that lay on a disk are restored to this one."""
+        self._location, self.place, self._disk = location, describe(location), disk
         self._lock: filelock.BaseFileLock | None = None
         self._guard = threading.Lock()
         self._busy = self._closed = False
@@ -94,7 +96,7 @@ class Store:
             # First of all, so that any other file without a marker proves a loss.
             self._touch(Marker(secrets.token_hex(8), names.NOBODY, names.EMPTY).file)
         listing = self._claim(listing.next_writer())
-        marker, self._parts, saved, self._memories = restore(folder, listing)
+        marker, self._parts, saved, self._memories = restore(folder, listing, self._disk)
         self.id, self._number = marker.id, names.number(marker.newest)
         listing = self._make_current(marker._replace(writer=self._writer))
         self._prune(listing, {each for each in listing.data if names.number(each) <= self._number})
@@ -183,12 +185,12 @@ class Store:
             writer = datafile.Writer(folder, file, stamp)
             for place, blob in datafile.read_blobs(folder, moving):
                 blobs, number = moving[place]
-                blobs[number] = writer.add([blob])
+                blobs[number] = writer.add([blob], place.is_parked)
             for name, capture in captures.items():
                 while capture.fresh:  # Each blob's memory is freed as soon as it is written.
                     self._require_open()
                     number, content = capture.fresh.popitem()
-                    parts[name][number] = writer.add(content)
+                    parts[name][number] = writer.add(content, number in capture.parked)
             writer.finish(self.id, parts)
         folder.sync_names()
         return writer.size

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from msgspec import msgpack
 from numpy.typing import NDArray
 
 from flowgraph.checkpoint.pieces import PIECE, Layers, Raw
-from flowgraph.core import arrays
 from flowgraph.core.batch import Batch
+from flowgraph.core.disk import Blob, Parked, deserialized, is_weighted, serialized
 from flowgraph.core.saved import Saved
 
 SMALL = 2048
@@ -40,6 +39,7 @@ class Capture:
         self.memory = Memory()
         self.fresh: dict[int, Content] = {}
         self.reused: set[int] = set()
+        self.parked: set[int] = set()
         self._before, self._next = before, first_blob
         tree = msgpack.encode(self._node(saved, ()))
         self.fresh[self._next] = [tree]
@@ -87,7 +87,8 @@ class Capture:
             self.reused.add(known[batch])
         elif batch not in known:
             known[batch] = self._add(_serialized(batch))
-        return _extension(_BATCH, known[batch], int(batch.size), batch.weights is not None)
+            self.parked.update([known[batch]] * isinstance(batch, Parked))
+        return _extension(_BATCH, known[batch], int(batch.size), is_weighted(batch))
 
     def _add(self, content: Content) -> int:
         self.fresh[self._next] = content
@@ -95,7 +96,7 @@ class Capture:
         return self._next - 1
 
 
-def rebuild(blobs: dict[int, Raw]) -> tuple[Saved, Memory]:
+def rebuild(blobs: dict[int, Any]) -> tuple[Saved, Memory]:
     memory, batches = Memory(), dict[int, Batch]()
 
     def leaf(code: int, payload: memoryview) -> Any:
@@ -127,18 +128,11 @@ def _raw(array: NDArray[Any]) -> Raw:
     return array.reshape(-1).view(np.uint8)
 
 
-def _serialized(batch: Batch) -> Iterator[pa.Buffer]:
-    columns = batch.columns()
-    if batch.weights is not None:
-        columns.append(arrays.column(batch.weights))
-    rows = pa.RecordBatch.from_arrays(columns, [str(index) for index in range(len(columns))])
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_batch(rows)
-    yield sink.getvalue()
+def _serialized(batch: Batch) -> Iterator[Any]:
+    yield batch.blob.read() if isinstance(batch, Parked) else serialized(batch)
 
 
-def _deserialized(blob: Raw, size: int, weighted: bool) -> Batch:
-    columns = pa.ipc.open_stream(pa.py_buffer(blob)).read_next_batch().columns
-    weights = arrays.values(columns.pop()).copy() if weighted else None
-    return Batch(columns, size, weights)
+def _deserialized(blob: Raw | Blob, size: int, weighted: bool) -> Batch:
+    if isinstance(blob, Blob):
+        return Parked(blob, deserialized(blob.read(), size, weighted))
+    return deserialized(blob, size, weighted)

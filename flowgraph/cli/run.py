@@ -23,7 +23,7 @@ _LINES_AROUND_ROWS = 4
 def main(args: Namespace) -> Status:
     durable = {"checkpoint": args.checkpoint, "checkpoint_interval": args.checkpoint_interval}
     engine = {"engine": args.engine, "address": args.address, "workers": args.workers}
-    flow = define(Flow(memory=args.memory, **engine, **durable), args)
+    flow = define(Flow(memory=args.memory, spill=args.spill, **engine, **durable), args)
     require_sources(flow, args)
     places = attach_sinks(flow, args)
     out, log = Screen(), Screen(stderr=True)

@@ -62,6 +62,10 @@ class MemoryLimitError(FlowgraphError, MemoryError):
     """The operators' state has outgrown the flow's memory budget."""
 
 
+class SpillError(FlowgraphError):
+    """State that is over the memory budget cannot be written to disk."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a mistyped one, or else lists them."""
     by_folded = {each.casefold(): each for each in known}

@@ -48,17 +48,20 @@ def shards_of(keys: Batch, count: int, salt: int = 0) -> Indices:
     return _place(*encoded, count, salt)
 
 
-def split(batch: Batch, keys: Sequence[Expr], count: int, salt: int = 0) -> list[Batch]:
-    """Each shard's rows, in their order. Those on which a key fails go to the first, whose
-    operator will report them.
-    """
+def shards_by(batch: Batch, keys: Sequence[Expr], count: int, salt: int = 0) -> Indices:
+    """Each row's shard. One on which a key fails goes to the first, which will report it."""
     _, values, failures = compute(keys, batch)
     if not failures:
-        return deal(batch, shards_of(values, count, salt), count)
+        return shards_of(values, count, salt)
     numbered, values, _ = compute(keys, batch.beside([arrays.column(np.arange(batch.size))]))
     shards = np.zeros(batch.size, np.int64)
     shards[arrays.values(numbered.column(batch.width))] = shards_of(values, count, salt)
-    return deal(batch, shards, count)
+    return shards
+
+
+def split(batch: Batch, keys: Sequence[Expr], count: int, salt: int = 0) -> list[Batch]:
+    """Each shard's rows, in their order."""
+    return deal(batch, shards_by(batch, keys, count, salt), count)
 
 
 def deal(batch: Batch, shards: Indices, count: int) -> list[Batch]:

@@ -53,7 +53,7 @@ class Checkpoints:
 
     async def open(self) -> None:
         package = await in_thread(import_module, "flowgraph.checkpoint")  # It loads kernels.
-        store = self._store = package.Store(self._settings.checkpoint)
+        store = self._store = package.Store(self._settings.checkpoint, self._settings.budget.disk)
         if parts := await in_thread(store.open):
             self.resumption = Resumption(parts, self._settings)
             self.unread = {name: each for name, each in parts.items() if name.startswith("source/")}

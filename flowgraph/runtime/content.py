@@ -6,32 +6,28 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from flowgraph.core.batch import Batch
+from flowgraph.core.disk import Parked, net_size
 from flowgraph.core.order import SortKey, sort, total_order
 from flowgraph.core.saved import Saved
+from flowgraph.runtime.spill.buckets import consolidated as consolidated
+from flowgraph.runtime.spill.buckets import disk_of, in_memory, netted
 
 _TINY = 64
 _SMALL = 4096
 _SLACK = 4096
 
 
-def consolidated(batches: Sequence[Batch]) -> Batch:
-    """The net change that weighted batches make."""
-    if all(batch.weights is None for batch in batches):
-        return Batch.concat(batches)
-    from flowgraph.core.state.netting import consolidate
-
-    return consolidate(batches)
-
-
 def whole_rows(parts: Sequence[Batch]) -> Iterator[Batch]:
     """What a view's parts add up to, in pieces."""
-    revised = any(each.weights is not None for each in parts)
-    for part in [consolidated(parts)] if revised else parts:
+    for part in netted(parts):
         yield from part.pieces()
 
 
 class Table:
-    """A view whose rows can change: its changes, folded together when most of them cancel out."""
+    """A view whose rows can change: its changes, folded together when most of them cancel out.
+
+    Any of them may lie on disk, and `nbytes` counts only the others.
+    """
 
     def __init__(self, schema: pa.Schema, order: Sequence[SortKey]) -> None:
         self._order = total_order(order, len(schema)) if order else []
@@ -41,28 +37,35 @@ class Table:
     def add(self, batches: Sequence[Batch]) -> None:
         self.parts += batches
         for batch in batches:
-            self.count += batch.size if batch.weights is None else int(batch.weights.sum())
+            self.count += net_size(batch)
             self._stored += batch.size + _TINY
-            self.nbytes += batch.nbytes if batch.size > _TINY else 0
+            self.nbytes += batch.nbytes if batch.size > _TINY and type(batch) is not Parked else 0
 
     @property
     def untidy(self) -> bool:
         return self._stored > 3 * self.count + _SLACK
 
-    def fold(self, parts: Sequence[Batch], base: Batch) -> None:
-        """Put their sum in the place of the first parts, unless a reader has done so meanwhile."""
+    def fold(self, parts: Sequence[Batch], same: Sequence[Batch]) -> None:
+        """Put others in the place of the first parts, unless a reader has done so meanwhile."""
         if self.parts[0] is parts[0]:
-            self.parts[: len(parts)] = [base]
+            self.parts[: len(parts)] = same or [parts[0].slice(0, 0)]
             self._stored = sum(batch.size + _TINY for batch in self.parts)
-            self.nbytes = sum(batch.nbytes for batch in self.parts)
+            self.nbytes = sum(batch.nbytes for batch in in_memory(self.parts))
 
     def save(self) -> Saved:
         return {"rows": list(self.parts), "count": self.count}
 
     def read(self) -> Batch:
-        if len(self.parts) > 1:
-            self.fold(parts := list(self.parts), consolidated(parts))
-        return sort(self.parts[0].expanded().weighted(None), self._order)
+        parts = list(self.parts)
+        rows = consolidated(parts).compact() if len(parts) > 1 else parts[0].compact()
+        if len(parts) > 1 and not disk_of(parts):
+            self.fold(parts, [rows])
+        return sort(rows.expanded().weighted(None), self._order)
+
+    def pieces(self) -> Iterator[Batch]:
+        """What `read` gives, without all of it being in memory at once."""
+        for rows in netted(list(self.parts), self._order) if disk_of(self.parts) else [self.read()]:
+            yield from rows.expanded().weighted(None).pieces()
 
 
 class Keep:

@@ -71,8 +71,9 @@ class Delivery:
             await self.abandon()  # It stays as an earlier run left it.
             return
         if self.takes_table and isinstance(table := self.view.content, Table):
-            for piece in self.view.visible(await in_thread(table.read)).pieces():
-                await self.sink.write(piece)
+            pieces = table.pieces()
+            while piece := await in_thread(next, pieces, None):
+                await self.sink.write(self.view.visible(piece))
             await self.sink.flush()
         self.is_open = False
         await self.sink.close(complete=True)

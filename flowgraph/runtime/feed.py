@@ -1,7 +1,7 @@
 """Where the steps of one source or input begin."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -45,6 +45,10 @@ class Feed:
         """The columns that the running network reads."""
         self.branches = 0
         """How many filters that differ in a constant its rows reach."""
+        self.stride: Callable[[], int] = int
+        """How many rows a step should have, since it makes operators read their state from disk."""
+        self.step_rows = 0
+        """Those of a step that it has begun and not ended."""
         self.stays_open = False
         """Whether its open windows are left to a later run, when it gives no more in this one."""
         self.is_flowing = self.is_over = False
@@ -126,20 +130,26 @@ class Feed:
         self.is_over = self.ended
         self.intake.restore(saved["intake"])
 
-    async def step(self, batches: Sequence[Batch], watermark: int) -> None:
-        """Calls must not overlap, and only the end of the whole flow may cancel one."""
+    async def step(self, batches: Sequence[Batch], watermark: int, ends: bool = True) -> None:
+        """Unless the step `ends`, the next call carries it on.
+
+        Calls must not overlap, and only the end of the whole flow may cancel one.
+        """
         rows = sum(batch.size for batch in batches)
-        if not rows and watermark <= self.watermark:
+        if not (rows or self.step_rows) and watermark <= self.watermark:
             return
         self.watermark, self.rows = max(self.watermark, watermark), self.rows + rows
         if self.partners and self.origin.source:
             self._ahead.append((self.watermark, rows))
             self._rows_ahead += rows
-        self._sequencer.issue(self.route, rows)
+        if not self.step_rows:
+            self._sequencer.issue(self.route, rows)
         if self.ended and self.goes_on:
             self.cut_short_at = self._sequencer.issued
         for batch in batches:
             if batch.size:
                 await self.outlet.send(self.fit(batch))
-        self.outlet.end_step(self.watermark)
+        self.step_rows = 0 if ends or self.ended else self.step_rows + rows
+        if not self.step_rows:
+            self.outlet.end_step(self.watermark)
         self.is_over |= self.ended

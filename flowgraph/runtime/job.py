@@ -11,6 +11,7 @@ from flowgraph.plan.identity import Identities
 from flowgraph.plan.origin import Origin
 from flowgraph.runtime.clock import Wall
 from flowgraph.runtime.delivery import Delivery
+from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.published import Published
 from flowgraph.runtime.remote import Cluster
 
@@ -21,7 +22,7 @@ class Settings:
 
     rejected: Published
     errors: Published
-    memory: int | None
+    budget: Budget
     wall: Wall
     checkpoint: Any
     """Where checkpoints go, if anywhere."""

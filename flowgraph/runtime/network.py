@@ -13,6 +13,7 @@ from flowgraph.core.threads import in_thread
 from flowgraph.core.time import END
 from flowgraph.plan.keyed import heeds_time
 from flowgraph.plan.node import Node
+from flowgraph.plan.origin import Origin
 from flowgraph.plan.python import MapAsync
 from flowgraph.plan.rowwise import Branch, Project, Scan, Split
 from flowgraph.runtime import wiring
@@ -24,12 +25,12 @@ from flowgraph.runtime.feed import Feed
 from flowgraph.runtime.history import History
 from flowgraph.runtime.intake import Intake
 from flowgraph.runtime.job import Job, Settings
-from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.outputs import SinkStation, ViewStation
 from flowgraph.runtime.python import AsyncDriver
 from flowgraph.runtime.reports import Report, failed_rows
 from flowgraph.runtime.sequencer import Sequencer
 from flowgraph.runtime.sources import Sources
+from flowgraph.runtime.spill.wrapper import Wrapper
 from flowgraph.runtime.station import Station
 from flowgraph.runtime.watch import Watch
 
@@ -50,7 +51,8 @@ class Network:
         self.watches: list[Watch] = []
         self.drivers: dict[Node, Driver] = {}
         self.stations: list[Station] = []
-        self._budget = Budget(settings.memory)
+        self._budget = settings.budget
+        self._budget.forget()
         self._new_views = {view for view in job.views.values() if view.identity is None}
         self._is_opening = True
         given = {each.view for each in job.deliveries if each.is_new and not each.takes_table}
@@ -77,7 +79,7 @@ class Network:
                 station.many_rows = 0
         for each in job.deliveries:
             if not each.takes_table:
-                self._add(SinkStation(each, ends[each.view], hurry), each.is_new)
+                self._add(SinkStation(each, ends[each.view], hurry, self._budget), each.is_new)
             each.is_new = False
         for query, view in job.views.items():
             if view in self._new_views:
@@ -89,6 +91,7 @@ class Network:
         branches = Counter(o for n in graph.nodes if isinstance(n, Branch) for o in n.origins)
         for origin in graph.origins & sources.pumps.keys():
             sources.feeds[origin].branches = branches[origin]
+            sources.feeds[origin].stride = partial(self._stride, origin)
             sources.pumps[origin].ledger.watch(self.drivers, sources.feeds)
 
     async def first_step(self) -> None:
@@ -112,6 +115,11 @@ class Network:
     def _starts(self) -> list[Feed | Report | Watch]:
         sources = self._sources
         return [*sources.feeds.values(), sources.rejected, sources.errors, *self.watches]
+
+    def _stride(self, origin: Origin) -> int:
+        drivers = self.drivers.items() if self._budget.has_spilled else ()
+        reached = (driver.operator for node, driver in drivers if origin in node.origins)
+        return max((each.stride for each in reached if isinstance(each, Wrapper)), default=0)
 
     async def _tell(self, scan: Scan, feed: Feed) -> None:
         if recall := self._history.recalled.get(scan):

@@ -1,11 +1,11 @@
 """The tasks at the ends of the graph: one for each view, and one for each sink."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 
 from flowgraph.core.batch import Batch
+from flowgraph.core.disk import Disk
 from flowgraph.core.workers import in_worker
 from flowgraph.runtime.channel import Outlet
 from flowgraph.runtime.content import Log, Table, consolidated
@@ -13,6 +13,8 @@ from flowgraph.runtime.delivery import Delivery
 from flowgraph.runtime.memory import Budget
 from flowgraph.runtime.published import Published
 from flowgraph.runtime.sequencer import Step
+from flowgraph.runtime.spill.buckets import disk_of, gathered, netted, parked
+from flowgraph.runtime.spill.staged import Staged
 from flowgraph.runtime.station import Station
 
 _MANY_ROWS = 8192
@@ -36,65 +38,80 @@ class ViewStation(Station):
     def __init__(self, view: Published, source: Outlet, budget: Budget) -> None:
         super().__init__(f"view {view.name}", [source])
         self._view, self._budget = view, budget
-        self._staged: deque[Batch] = deque()
-        self._staged_bytes = self._skipped = 0
+        self._staged = Staged(self.name, budget)
+        self._skipped = 0
 
     async def on_batch(self, port: int, batch: Batch) -> None:
-        view, content = self._view, self._view.content
+        view, content, staged = self._view, self._view.content, self._staged
         if isinstance(content, Log):
             batch = view.visible(batch).expanded().weighted(None)
         large = batch.size > self.many_rows and not batch.is_compact
-        self._staged.append(batch := await in_worker(batch.compact) if large else batch.compact())
-        if batch.size > _MANY_ROWS // 8:
-            self._staged_bytes += batch.nbytes
-            if isinstance(content, Log) and not view.listeners:
-                while (
-                    self._staged
-                    and self._staged_bytes > content.keep.limit + self._staged[0].nbytes
-                ):
-                    self._staged_bytes -= self._staged[0].nbytes
-                    self._skipped += self._staged.popleft().size
-            held = content.nbytes if isinstance(content, Table) else 0
-            self._budget.update(self.name, self, self._staged_bytes + held)
+        await staged.add(await in_worker(batch.compact) if large else batch.compact())
+        if view.listeners:  # They get the step as one change.
+            self._budget.insist(self.name, staged.nbytes)
+        elif isinstance(content, Log):
+            self._skipped += staged.keep_newest(content.keep.limit)
 
     async def on_step(self, step: Step) -> None:
         view, content = self._view, self._view.content
-        if self._staged or self._skipped:
-            batches, skipped = list(self._staged), self._skipped
-            self._staged.clear()
-            self._staged_bytes = self._skipped = 0
+        if self._staged.batches or self._skipped:
+            batches, skipped, self._skipped = self._staged.take(), self._skipped, 0
             change = await _net(view, batches) if view.listeners and batches else None
             step.commits.append(partial(view.commit, batches, skipped, change))
         self.sequencer.finish(step, True)
-        if isinstance(content, Table) and content.untidy:
-            parts = list(content.parts)
-            folded = await in_worker(consolidated, parts)
-            with self.sequencer.publishing:
-                content.fold(parts, folded)
-            self._budget.update(self.name, self, content.nbytes)
+        if isinstance(content, Table):
+            self._budget.update(self.name, content, content.nbytes, can_spill=True)
+            if (is_over := self._budget.is_exceeded_by(content)) or content.untidy:
+                parts = list(content.parts)
+                disk = self._staged.disk if is_over or disk_of(parts) else None
+                same = await in_worker(_tidied, parts, content.untidy, disk)
+                with self.sequencer.publishing:
+                    content.fold(parts, same)
+                self._budget.update(self.name, content, content.nbytes, can_spill=True)
+
+
+def _tidied(parts: Sequence[Batch], nets: bool, disk: Disk | None) -> list[Batch]:
+    if not disk:
+        return [consolidated(parts)]
+    if nets:
+        return [*map(disk.park, gathered(netted(parked(parts, disk)), disk.piece // 8))]
+    return parked(parts, disk)
+
+
+def _retractions_first(changes: Sequence[Batch], disk: Disk) -> Iterator[Batch]:
+    additions = []
+    for net in map(Batch.expanded, netted(changes)):
+        additions.append(disk.park(net.filter(net.counts() > 0)))
+        yield net.filter(net.counts() < 0)
+    yield from (each.compact() for each in additions)
 
 
 class SinkStation(Station):
     """A growing view's rows are written as they come, a changing view's net change each step."""
 
-    def __init__(self, delivery: Delivery, source: Outlet, hurry: Callable[[], None]) -> None:
+    def __init__(
+        self, delivery: Delivery, source: Outlet, hurry: Callable[[], None], budget: Budget
+    ) -> None:
         """`hurry` asks for a checkpoint."""
         view = delivery.view
         super().__init__(f"the sink of {view.name}", [source])
         self._view, self._sink, self._grows = view, delivery.sink, isinstance(view.content, Log)
         self._delivery, self._hurry = delivery, hurry
-        self._changes: list[Batch] = []
+        self._changes = Staged(self.name, budget)
         self._wrote = self.writing = False
 
     async def on_batch(self, port: int, batch: Batch) -> None:
         if self._grows:
             await self._write(self._view.visible(batch).expanded())
         else:
-            self._changes.append(batch)
+            await self._changes.add(self._view.visible(batch))
 
     async def on_step(self, step: Step) -> None:
-        if self._changes:
-            changes, self._changes = self._changes, []
+        if (changes := self._changes.take()) and (disk := disk_of(changes)):
+            pieces = _retractions_first(changes, disk)
+            while piece := await in_worker(next, pieces, None):
+                await self._write(piece)
+        elif changes:
             net = await _net(self._view, changes)
             # Retractions first, for a sink that keeps a table by key.
             await self._write(net.take(net.counts().argsort(kind="stable")))

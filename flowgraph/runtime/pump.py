@@ -7,6 +7,7 @@ import anyio
 
 from flowgraph.core.batch import BATCH_ROWS
 from flowgraph.core.connector import Chunk, Position
+from flowgraph.core.disk import Disk
 from flowgraph.core.errors import CheckpointError
 from flowgraph.core.saved import Saved
 from flowgraph.core.time import END
@@ -21,12 +22,14 @@ from flowgraph.runtime.reports import Rejections
 from flowgraph.runtime.sequencer import Sequencer
 
 CLOSING_SECONDS = 2
-_LONG = 0.003
+_LONG, _STALLED = 0.003, 0.5
 _FEW_ROWS = 128
 _ROWS_A_BRANCH, _MOST_CHUNKS = 1024, 16
 
 
 class Pump:
+    disk: Disk
+
     def __init__(
         self, feed: Feed, ledger: Ledger, sequencer: Sequencer, rejected: Rejections, wall: Wall
     ) -> None:
@@ -40,7 +43,7 @@ class Pump:
         self.chunks = 0
         self.scope = anyio.CancelScope()
         self._reading: anyio.CancelScope | None = None
-        self._stopping = self._slow = False
+        self._stopping = self._slow = self._awaits_chunk = self._is_watched = False
 
     @property
     def ends_soon(self) -> bool:
@@ -87,6 +90,7 @@ class Pump:
             async with anyio.create_task_group() as ticking:
                 if feed.intake.clock and not self._source.finite:
                     ticking.start_soon(self._tick)
+                self._ticking = ticking
                 await self._read(chunks, pacer)
                 ticking.cancel_scope.cancel()
             if feed.stays_open and (self._stopping or self._source.finite):
@@ -103,7 +107,7 @@ class Pump:
         since_stop = 0
         await self._room()
         while since_stop < BATCH_ROWS:  # A live source that never has to wait must end too.
-            chunk = None
+            chunk, self._awaits_chunk = None, True
             if self._source.finite:
                 chunk = await anext(chunks, None)
             else:
@@ -112,19 +116,52 @@ class Pump:
                         self._reading.cancel()
                     chunk = await anext(chunks, None)
                 self._reading = None
+            self._awaits_chunk = False
+            if chunk is None or chunk.batch.width > len(self.feed.schema):
+                await self._end_long_step()
             if chunk is None:
                 return
             since_stop += self._stopping and max(1, chunk.batch.size)
             await pacer.take_turn()
-            await self._excused(self._room(chunk.batch.width))
+            if not self.feed.step_rows:
+                await self._excused(self._room(chunk.batch.width))
             self.admitting = True
             taken = await self._gather(chunk, chunks)
             batches = [sieve.batch for _, sieve in taken]
-            await self._excused(self.feed.step(batches, self.feed.intake.watermark))
-            self.admitting = False
+            ends = not self._goes_on(chunk)
+            await self._excused(self.feed.step(batches, self.feed.intake.watermark, ends))
+            self.admitting = self.feed.step_rows > 0
             for chunk, sieve in taken:
                 self._note(chunk)
                 self.ledger.enter(chunk, sieve)
+
+    def _goes_on(self, chunk: Chunk) -> bool:
+        """Whether the step is to take the next chunk too. Rejected rows pile up behind it."""
+        feed = self.feed
+        if not feed.step_rows:
+            self._rejected_before = feed.stats.rejected
+        if feed.step_rows + chunk.batch.size >= feed.stride() or self._stopping:
+            return False
+        if not self._is_watched:
+            self._is_watched = True
+            self._ticking.start_soon(self._end_stalled_steps)
+        is_at_hand = self._source.finite or chunk.backlog
+        return is_at_hand and feed.stats.rejected < self._rejected_before + BATCH_ROWS
+
+    async def _end_stalled_steps(self) -> None:
+        """The next chunk may be long in coming, or even wait for an acknowledgement."""
+        while True:
+            await self._sequencer.until(lambda: self.feed.step_rows)
+            before = self.chunks
+            await anyio.sleep(_STALLED)
+            if self._awaits_chunk and self.chunks == before:
+                await self._end_long_step()
+
+    async def _end_long_step(self) -> None:
+        if self.feed.step_rows:
+            await self.feed.step([], self.feed.watermark)
+            self.admitting = False
+            self._sequencer.changed.notify()
 
     async def _gather(
         self, chunk: Chunk, chunks: AsyncGenerator[Chunk, None]
@@ -196,6 +233,6 @@ class Pump:
             await self._wall.sleep(patience)
             if link and link.status.error:
                 clock.excuse(self._wall.now() - before)
-            elif self._reading and self._sequencer.has_room:
+            elif self._reading and self._sequencer.has_room and not self.feed.step_rows:
                 clock.tick()
                 await self.feed.step([], intake.watermark)

@@ -50,7 +50,7 @@ class Sources:
                 ledger = Ledger(feed, origin.source, sequencer, self.errors, checkpointed)
                 kind = settings.cluster.pump(origin) or (ReplayPump if origin.replay else Pump)
                 reader = kind(feed, ledger, sequencer, self.rejected, settings.wall)
-                self.pumps[origin] = reader
+                self.pumps[origin], reader.disk = reader, settings.budget.disk
                 added.append(reader)
             if not origin.constant and (saved := stored.get(part_name(origin))):
                 await in_thread(reader.restore, saved)

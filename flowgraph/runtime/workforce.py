@@ -11,6 +11,8 @@ from flowgraph.runtime.history import History, Past
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.resuming import Resumption
 from flowgraph.runtime.sources import Sources
+from flowgraph.runtime.spill.ways import ways_of
+from flowgraph.runtime.spill.wrapper import Room
 from flowgraph.runtime.spreading import Load
 from flowgraph.runtime.widening import earlier_tables, lend_narrower
 
@@ -33,6 +35,8 @@ class Workforce:
             if not (is_old and identity in self.stateful):
                 remote = self._settings.cluster.operator(node)
                 made = self._made[node] = Running(remote) if remote else _running(node, resumption)
+                if not remote and (ways := ways_of(node, made.sharding)):
+                    made.room = Room(f"{node.kind} {node.detail:.200}", ways, self._settings.budget)
                 if is_old and resumption and resumption.revive(identity, made):
                     self.stateful = {**self.stateful, identity: made}
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 import flowgraph as fg
+from flowgraph.core.disk import Disk
 from flowgraph.core.errors import PlanError
-from flowgraph.runtime import replay
 from flowgraph.testing import VirtualClock
 
 START = 1_700_000_000
@@ -43,7 +43,7 @@ async def test_rows_come_in_time_order_at_the_pace_and_windows_close_as_they_go(
 
 @pytest.mark.parametrize("options", [{}, {"lateness": "20m"}, {"batch_size": 37}])
 async def test_the_answer_is_that_of_full_speed(options, monkeypatch):
-    monkeypatch.setattr(replay, "BATCH_ROWS", 256)
+    monkeypatch.setattr(Disk, "piece", 4096)
     seconds = np.random.default_rng(5).integers(0, 3000, 2000)
     answers = []
     for speed in (None, "20000x"):

@@ -294,10 +294,10 @@ async def test_closed_windows_and_passed_bounds_leave_no_state(query):
         assert flow.stats().state_bytes < 2**20
 
 
-async def test_state_past_the_budget_fails_with_a_message():
+async def test_state_that_cannot_move_to_disk_fails_with_a_message():
     flow = fg.Flow(memory="4MB")
-    flow.source("numbers", pa.table({"n": np.arange(500_000)}))
-    flow.sql("SELECT n, count(*) FROM numbers GROUP BY n")
+    flow.source("numbers", pa.table({"n": np.arange(1_000_000)}))
+    flow.sql("SELECT count(DISTINCT n) FROM numbers")
     with pytest.raises(fg.MemoryLimitError, match=r"budget of 4 MB.*aggregate"):
         await flow.run()
 

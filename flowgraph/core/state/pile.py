@@ -24,7 +24,7 @@ def _stable_order(times: Indices) -> Indices:
 
 
 @dataclass(frozen=True, slots=True)
-class _Run:
+class Run:
     rows: Batch
     times: Indices
     nbytes: int
@@ -32,30 +32,30 @@ class _Run:
     """The run before any of it was released, with its times as a last column: what is saved."""
 
     @staticmethod
-    def of(rows: Batch, times: Indices) -> "_Run":
-        return _Run(rows, times, rows.nbytes + times.nbytes, rows.beside([arrays.column(times)]))
+    def of(rows: Batch, times: Indices) -> "Run":
+        return Run(rows, times, rows.nbytes + times.nbytes, rows.beside([arrays.column(times)]))
 
     @staticmethod
-    def restored(saved: Saved) -> "_Run":
+    def restored(saved: Saved) -> "Run":
         whole, left = fields(saved, "rows", "left")
         expect(isinstance(whole, Batch) and whole.width, "a run of rows")
         expect(type(left) is int and 0 < left <= whole.size, "a run with rows left")
         expect((times := whole.column(whole.width - 1)).type == INTEGER, "a run with times")
-        run = _Run(whole.select(range(whole.width - 1)), arrays.values(times), whole.nbytes, whole)
+        run = Run(whole.select(range(whole.width - 1)), arrays.values(times), whole.nbytes, whole)
         return run.slice(whole.size - left, whole.size)
 
     @staticmethod
-    def sorted(runs: list["_Run"]) -> "_Run":
+    def sorted(runs: list["Run"]) -> "Run":
         rows = Batch.concat([run.rows for run in runs])
         times = np.concatenate([run.times for run in runs])
         if descents := np.count_nonzero(times[1:] < times[:-1]):
             order = _stable_order(times) if descents > 8 else times.argsort(kind="stable")
             rows, times = rows.take(order), times[order]
-        return _Run.of(rows.compact(), times)
+        return Run.of(rows.compact(), times)
 
-    def slice(self, start: int, stop: int) -> "_Run":
+    def slice(self, start: int, stop: int) -> "Run":
         share = self.nbytes * (stop - start) // len(self.times)
-        return _Run(self.rows.slice(start, stop), self.times[start:stop], share, self.whole)
+        return Run(self.rows.slice(start, stop), self.times[start:stop], share, self.whole)
 
 
 class Pile:
@@ -65,7 +65,7 @@ class Pile:
     """
 
     def __init__(self) -> None:
-        self._runs: list[_Run] = []
+        self._runs: list[Run] = []
         self._rows = 0
         self.nbytes = 0
         self.earliest = END
@@ -78,16 +78,16 @@ class Pile:
 
     def restore(self, saved: Saved) -> None:
         expect(isinstance(saved, list), "a list of runs")
-        self._hold([_Run.restored(each) for each in saved])
+        self._hold([Run.restored(each) for each in saved])
 
     def add(self, rows: Batch, times: Indices) -> None:
         if not rows.size:
             return
-        merging, size = [_Run(rows, times, 0)], rows.size
+        merging, size = [Run(rows, times, 0)], rows.size
         while self._runs and len(self._runs[-1].times) <= size < BATCH_ROWS:
             merging.insert(0, self._runs.pop())
             size += len(merging[0].times)
-        self._runs.append(run := _Run.sorted(merging))
+        self._runs.append(run := Run.sorted(merging))
         self._rows += rows.size
         self.nbytes += run.nbytes - sum(each.nbytes for each in merging)
         self.earliest = min(self.earliest, int(run.times[0]))
@@ -110,10 +110,10 @@ class Pile:
                 if cut < len(run.times):
                     held.append(run.slice(cut, len(run.times)) if cut else run)
             self._hold(held)
-            piece = due[0] if len(due) == 1 else _Run.sorted(due)
+            piece = due[0] if len(due) == 1 else Run.sorted(due)
             yield piece.rows, piece.times
 
-    def _hold(self, runs: list[_Run]) -> None:
+    def _hold(self, runs: list[Run]) -> None:
         self._runs = runs
         self._rows = sum(len(run.times) for run in runs)
         self.nbytes = sum(run.nbytes for run in runs)

@@ -111,6 +111,7 @@ def add_aggregate(
             values = [function(*each) for each in until_stopped([lists]) if each[0]]
             return result.checked(values)[0].result if values else None  # type: ignore[attr-defined]
 
+    of_group.__name__ = name.casefold()  # Its state is known by this.
     check = partial(_check_count, name, function)
     catalog.functions[name.casefold()] = UserAggregate(of_group, result.type, check)
 

@@ -17,6 +17,7 @@ from flowgraph.core.calling import UserCode, name_of
 from flowgraph.core.expr import Call, Column, Expr, Literal
 from flowgraph.plan.keyed import Aggregate
 from flowgraph.plan.node import Node, walk
+from flowgraph.plan.python import Keep, Python
 from flowgraph.plan.rowwise import Filter, Project, Scan, Upsert
 from flowgraph.spatial.regions import Regions
 
@@ -49,7 +50,8 @@ class Identities:
 
     def __init__(self) -> None:
         self._known: WeakKeyDictionary[Node, _Lineage] = WeakKeyDictionary()
-        self._labels: dict[UserCode, tuple[str, int]] = {}
+        self._uses: dict[UserCode, tuple[str, object]] = {}
+        self._namesakes: dict[str, list[object]] = {}
 
     def __getitem__(self, node: Node) -> str:
         return self._lineage(node).identity
@@ -85,8 +87,13 @@ class Identities:
         if isinstance(node, Aggregate):
             describe, read = traced, [source.selection]
         settings = [(name, describe(value)) for name, value in _settings(node) if name != "inputs"]
+        columns_by: Sequence[object] = range(len(node.schema))
+        if isinstance(node, Python):
+            settings.append(("function", self._label(node, read)))
+            if not isinstance(node, Keep):  # The function may be edited to give others.
+                columns_by = [(each.name.casefold(), str(each.type)) for each in node.schema]
         rows = digest(node.kind, read, settings)
-        return _Lineage(rows, tuple(digest(rows, place) for place in range(len(node.schema))))
+        return _Lineage(rows, tuple(digest(rows, each) for each in columns_by))
 
     def _describe(self, value: object, columns: Sequence[str] = ()) -> str:
         describe = partial(self._describe, columns=columns)
@@ -98,7 +105,7 @@ class Identities:
             case Call():
                 return digest(value.name, str(value.type), [describe(each) for each in value.args])
             case UserCode():
-                return self._label(value)
+                return value.name
             case Regions(source=source) if source:
                 return digest(source.name.casefold(), value.key)
             case tuple() | list():
@@ -113,11 +120,22 @@ class Identities:
         assert not isinstance(value, Expr), value
         return name_of(value) if callable(value) else str(value)
 
-    def _label(self, code: UserCode) -> str:
-        if code not in self._labels:
-            name = digest(code.name, _traits(code.function))
-            self._labels[code] = name, sum(each == name for each, _ in self._labels.values())
-        return digest(*self._labels[code])
+    def _label(self, node: Python, read: Sequence[str]) -> str:
+        """Only other functions of its name, and on the same rows, are its namesakes."""
+        if (code := node.code) not in self._uses:
+            self._uses[code] = digest(code.name, _traits(code.function)), _use(node)
+        name, use = self._uses[code]
+        namesakes = self._namesakes.setdefault(digest(name, node.kind, read), [])
+        if use not in namesakes:
+            namesakes.append(use)
+        return digest(name, namesakes.index(use))
+
+
+def _use(node: Python) -> object:
+    """Equal where one function is called in one way. A bound method is made anew each time."""
+    code, names = node.code, [each.schema.names for each in node.inputs]
+    function = code.function if inspect.ismethod(code.function) else id(code.function)
+    return function, names, node.schema, code.many, code.keep_time
 
 
 def _traits(function: object) -> list[object]:

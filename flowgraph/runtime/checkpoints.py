@@ -10,8 +10,10 @@ import anyio
 
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
+from flowgraph.runtime.content import Log
 from flowgraph.runtime.driver import Running
 from flowgraph.runtime.job import Job, Settings
+from flowgraph.runtime.published import Published
 from flowgraph.runtime.resuming import Resumption
 from flowgraph.runtime.sequencer import Sequencer
 from flowgraph.runtime.sources import Sources, part_name
@@ -44,6 +46,8 @@ class Checkpoints:
         self.resumption: Resumption | None = None
         self.unread: dict[str, Saved] = {}
         """The stored sources that no query has read in this run."""
+        self._absent: dict[str, Saved] = {}
+        """The stored sinks that this run has not had, and that may yet come back."""
         self.stats = CheckpointStats(0, 0, 0, monotonic())
         self.due_at = monotonic() + settings.interval
         self.begun = self.wanted = 0
@@ -57,6 +61,16 @@ class Checkpoints:
         if parts := await in_thread(store.open):
             self.resumption = Resumption(parts, self._settings)
             self.unread = {name: each for name, each in parts.items() if name.startswith("source/")}
+            self._absent = {name: each for name, each in parts.items() if name.startswith("sink/")}
+
+    def wake_sinks(self, job: Job) -> None:
+        """A sink that comes back goes on where it was, and is not given its view's rows again."""
+        for each in job.deliveries:
+            for saved in self._absent.values():
+                is_taken = any(other.name == saved["name"] for other in job.deliveries)
+                is_it = saved["place"] == each.place and _can_go_on(saved, each.view)
+                if is_it and each.is_new and not is_taken:
+                    each.restore(saved, is_same_query=True)
 
     def close(self) -> None:
         if self._store:
@@ -79,7 +93,6 @@ class Checkpoints:
         # The app goes on sending and reading, so these are taken without a turn of the loop.
         for name, saved in self._sources.save().items():
             draft.add(name, saved)
-            self.unread.pop(name, None)
         for name in self.unread.keys() & map(part_name, job.declared):
             draft.keep(name)
         settings, has_moved = self._settings, self._progress != self._progress_now
@@ -98,6 +111,14 @@ class Checkpoints:
             self._binds |= each.in_ticket > 0
             self.has_news |= bool(each.transactions and each.in_ticket)  # To drop those rows.
             self._sequencer.let_go(each)
+        views = settings.rejected, settings.errors, *job.views.values()
+        self._absent = {
+            name: saved
+            for name, saved in self._absent.items()
+            if name not in parts and any(_can_go_on(saved, view) for view in views)
+        }
+        for name in self._absent:
+            draft.keep(name)
         await in_thread(self._add, parts, operators)
         if self.resumption:
             self.resumption.leave(job)
@@ -133,3 +154,8 @@ class Checkpoints:
             else:
                 self._draft.add(f"operator/{identity}", running.save())
                 running.is_saved = True
+
+
+def _can_go_on(sink: Saved, view: Published) -> bool:
+    is_same = (sink["identity"], sink.get("since")) == (view.identity, view.since)
+    return is_same and sink.get("rows") is not None and isinstance(view.content, Log)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from pathlib import PurePath
 from time import monotonic
 from typing import Any
 
@@ -64,10 +65,10 @@ class Conductor:
         """Rows that have been sent go to the flow as it was, and later ones to the new one."""
         sequencer, mailbox = self._sequencer, self.sources.mailbox
         self.changes_asked += 1
-        if sequencer.issued == sequencer.openings and not mailbox.parcels:
+        if sequencer.is_untouched and all(each.is_restored for each in mailbox.parcels):
             sequencer.holds.add(_UNTOUCHED)
         mailbox.seal()
-        self._sent_before_change = mailbox.posted
+        self._sent_before_change = 0 if _UNTOUCHED in sequencer.holds else mailbox.posted
         self.poke()
 
     def ask_for_checkpoint(self) -> None:
@@ -113,11 +114,8 @@ class Conductor:
                         await self.cluster.cut()
                 elif self.replanner.is_due:
                     await self._replan(tasks)
-                elif checkpoints and not checkpoints.is_behind:
-                    await self._sequencer.changed.wait()
                 else:
-                    with anyio.move_on_after(checkpoints and checkpoints.due_at - monotonic()):
-                        await self._poked.wait()
+                    await self._rest()
             self.is_ending = True
             await self._stand_still()
             while self._sequencer.postponed or self.sources.rejected.pending:
@@ -144,6 +142,30 @@ class Conductor:
         excused = {each for each in idle if self.stopping or each.origin.finite}
         return all(each.is_over for each in sources.feeds.values() if each not in excused)
 
+    async def _rest(self) -> None:
+        checkpoints = self.checkpoints
+        if checkpoints and not checkpoints.is_behind:
+            await self._sequencer.changed.wait()
+        else:
+            with anyio.move_on_after(checkpoints and checkpoints.due_at - monotonic()):
+                await self._poked.wait()
+
+    @contextlib.asynccontextmanager
+    async def _checkpointing(self) -> AsyncIterator[None]:
+        """Go on taking checkpoints during a wait, which may be long, or even be for one."""
+        is_over = False
+
+        async def keep_on(checkpoints: Checkpoints) -> None:
+            while not is_over:
+                await (self._checkpoint() if checkpoints.is_due else self._rest())
+
+        async with anyio.create_task_group() as beside:
+            if self.checkpoints and self.network and _UNTOUCHED not in self._sequencer.holds:
+                beside.start_soon(keep_on, self.checkpoints)
+            yield
+            is_over = True
+            self.poke()
+
     async def _stand_still(self) -> None:
         """Issue no more steps, and let those in flight end."""
         sequencer, sources = self._sequencer, self.sources
@@ -153,7 +175,9 @@ class Conductor:
             lambda: not (sources.rejected.pending or any(each.admitting for each in pumps))
         )
         sequencer.postponed = sequencer.postponed or []
-        await sequencer.until(lambda: sequencer.retired == sequencer.issued)
+        await sequencer.until(
+            lambda: sequencer.retired == sequencer.issued and not sources.rejected.pending
+        )
 
     @contextlib.asynccontextmanager
     async def _standing_still(self) -> AsyncIterator[None]:
@@ -181,41 +205,54 @@ class Conductor:
         await in_thread(self.workforce.prepare, job, resumption)
         if resumption:
             resumption.settle(job, self.workforce.history(job.graph, resumption))
-        await sources.open(job, pumps)
-        await self._open_sinks(job)
-        if self.network:
-            mailbox = sources.mailbox
+        elif checkpoints:
+            checkpoints.wake_sinks(job)
+        dropped = [each for each in self._deliveries if each not in job.deliveries]
+        added = [each for each in job.deliveries if each not in self._deliveries]
+        # One that takes the place of another, however it spells the path, opens after that closes.
+        contested = {*map(_last_name, dropped)} & {*map(_last_name, added)}
+        mailbox = sources.mailbox
+        async with self._checkpointing():
+            await sources.open(job, pumps)
+            await self._open_sinks(job, [e for e in added if _last_name(e) not in contested])
             await self._sequencer.until(
                 lambda: mailbox.delivered >= self._sent_before_change or mailbox.needs_wider_network
             )
-        dropped = [each for each in self._deliveries if each not in job.deliveries]
         async with self._standing_still():
             if checkpoints and self.network and any(each.transactions for each in dropped):
                 await checkpoints.capture(self.network.job, self.workforce.stateful)
                 await checkpoints.publish(self.network.job)
+            if contested:
+                await self._drop([], dropped)
+                await self._open_sinks(job, [e for e in added if _last_name(e) in contested])
             is_first, known = self.network is None, {*sources.chutes}
             history = self.workforce.history(job.graph, resumption)
             news = {query: view for query, view in job.views.items() if view.identity is None}
             for query in news:
                 history.check(query)
-            if checkpoints and (news or not is_first or any(e.is_new for e in job.deliveries)):
+            if checkpoints and (news or not is_first or any(e.lacks_rows for e in added)):
                 checkpoints.has_news = True
             network = self._network_for(job, history)
+            restored = sources.seasoned.keys() - known
             gone = sources.serve(job)
+            if resumption:
+                sources.resend(resumption.parts["sent"], restored)
+                for batch in resumption.parts.get("unreported", ()) if is_first else ():
+                    sources.rejected.add(batch)
             await network.connect(self.workforce.employ(job, history), self.ask_for_checkpoint)
             await self._switch_to(network, tasks)
-            if is_first and resumption:
-                sources.resend(resumption.parts["sent"])
         for view in (each for each in news.values() if each.since is not None):
             _log.warning("%s starts from now, without the rows that came before.", view.name)
         self._start(pumps, tasks)
         for origin in sources.chutes.keys() - known:
             tasks.start_soon(sources.chutes[origin].tick, self._settings.wall)
+            if self.stopping:
+                sources.chutes[origin].close(for_good=False)
         self.changes_made = asked
         if asked == self.changes_asked:
             self._sequencer.let_go(_UNTOUCHED)
         self._sequencer.changed.notify()
-        await self._drop(gone, dropped)
+        await self._drop(gone, [] if contested else dropped)
 
     async def _replan(self, tasks: TaskGroup) -> None:
         assert self.network
@@ -236,9 +273,9 @@ class Conductor:
     def _network_for(self, job: Job, history: History) -> Network:
         return Network(job, self._settings, history, self.sources, self._sequencer, self._own)
 
-    async def _open_sinks(self, job: Job) -> None:
+    async def _open_sinks(self, job: Job, added: Sequence[Delivery]) -> None:
         read = {view: query.node.origins for query, view in job.views.items()}
-        for each in (each for each in job.deliveries if each not in self._deliveries):
+        for each in added:
             resumes = any(origin.resumes for origin in read.get(each.view, job.graph.origins))
             self._deliveries.append(each)
             await each.open(resumes, self.checkpoints is not None)
@@ -287,6 +324,10 @@ class Conductor:
             self._sequencer.let_go(each)
             await each.finish()
             self._deliveries.remove(each)
+
+
+def _last_name(delivery: Delivery) -> str:
+    return PurePath(delivery.place).name.casefold()
 
 
 def first_of(error: BaseException) -> BaseException:

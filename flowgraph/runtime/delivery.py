@@ -1,13 +1,17 @@
 """A sink's life: opening it, its part in checkpoints, and closing it."""
 
 import contextlib
+import logging
 from uuid import uuid4
 
+from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Sink, Transactions
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
-from flowgraph.runtime.content import Table
+from flowgraph.runtime.content import Log, Table
 from flowgraph.runtime.published import Published
+
+_log = logging.getLogger("flowgraph")
 
 
 class Delivery:
@@ -24,11 +28,29 @@ class Delivery:
         """`has_table` says that it has been given the final table as that stands."""
         self.unsaved = self.in_ticket = 0
         """About how many bytes it has been given since the last checkpoint, and before that."""
+        self._given: int | None = None
+        """How many of a growing view's rows earlier runs gave it."""
 
     @property
     def takes_table(self) -> bool:
         """Whether it is written once, at the end."""
         return isinstance(self.view.content, Table) and not self.sink.takes_changes
+
+    @property
+    def lacks_rows(self) -> bool:
+        return self.is_new or (self._given is not None and self._given < self.view.content.count)
+
+    def catch_up(self) -> list[Batch]:
+        """The rows that its view gained while it was no sink. They are given once."""
+        given, self._given, log = self._given, None, self.view.content
+        if given is None or given >= log.count or not isinstance(log, Log):
+            return []
+        if (lost := log.dropped - given) > 0:
+            _log.warning(
+                "%s lacks %d rows that came while it was no sink, and that %s no longer keeps.",
+                *(self.place, lost, self.view.name),
+            )
+        return log.read(log.count - given)
 
     async def open(self, resumes: bool, checkpointed: bool) -> None:
         grows = not isinstance(self.view.content, Table)
@@ -48,6 +70,8 @@ class Delivery:
             "place": self.place,
             "view": self.view.name.casefold(),
             "identity": self.view.identity,
+            "since": self.view.since,
+            "rows": self.view.content.count if isinstance(self.view.content, Log) else None,
             "name": self.name,
             "ticket": self.ticket,
             "pending": bool(self.transactions and self.in_ticket),
@@ -58,6 +82,7 @@ class Delivery:
     def restore(self, saved: Saved, is_same_query: bool) -> None:
         if not (self.takes_table or saved["takes_table"]):
             self.name, self.ticket, self.is_new = saved["name"], saved["ticket"], False
+            self._given = saved.get("rows") if is_same_query else None
         # A file can be given the same table again, and so is put back if it has been removed.
         is_repeated = self.takes_table and is_same_query and not self.sink.transactions
         self.has_table = saved["has_table"] and is_repeated

@@ -74,7 +74,8 @@ class Feed:
 
     @property
     def has_flowed(self) -> bool:
-        return self.rows > 0
+        """An input's rows count from when they are sent."""
+        return self.rows > 0 or (not self.origin.source and self.stats.accepted > 0)
 
     @property
     def may_flow(self) -> bool:

@@ -75,6 +75,9 @@ class History:
         """Whether the state that the query lacks can be built from its inputs' whole past."""
         return all(each in self.known for each in self.drawn_on(query))
 
+    def has_seen(self, query: Query) -> bool:
+        return self._past.has_seen(self._graph.ends[query])
+
     def check(self, query: Query) -> None:
         """Refuse a new query that would be told to remove rows that it never had."""
         for node in (self._graph.ends[query], *self.drawn_on(query)):

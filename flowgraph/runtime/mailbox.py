@@ -30,6 +30,7 @@ class _Parcel:
     weight: int = 0
     watermark: int = END
     sequels: list[Callable[[], None]] = field(default_factory=list)
+    is_restored: bool = False
 
     def save(self) -> Saved:
         feed = self.chute.feed
@@ -145,6 +146,7 @@ class Chute:
             )
         rows = [each.spread([*map(now.index, before)], schema.types) for each in parcel["rows"]]
         self._post(rows, parcel["watermark"])
+        self.mailbox.parcels[-1].is_restored = True
         self.closed = parcel["watermark"] == END
 
     def seal(self) -> None:

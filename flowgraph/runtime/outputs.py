@@ -99,6 +99,7 @@ class SinkStation(Station):
         self._delivery, self._hurry = delivery, hurry
         self._changes = Staged(self.name, budget)
         self._wrote = self.writing = False
+        self._missed = delivery.catch_up()
 
     async def on_batch(self, port: int, batch: Batch) -> None:
         if self._grows:
@@ -115,6 +116,8 @@ class SinkStation(Station):
             net = await _net(self._view, changes)
             # Retractions first, for a sink that keeps a table by key.
             await self._write(net.take(net.counts().argsort(kind="stable")))
+        while self._missed:
+            await self._write(self._missed.pop(0))
         if self._wrote:
             self._wrote = False
             await self._sink.flush()

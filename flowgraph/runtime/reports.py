@@ -1,6 +1,7 @@
 """`flow.rejected` and `flow.errors`: the rows that were left out, as views of their own."""
 
 import asyncio
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -40,6 +41,7 @@ class Report:
         if batch.size:
             self._sequencer.issue(self.route, batch.size)
             self.last_step = self._sequencer.issued
+            self._sequencer.reports += 1
             for channel in self.outlet.channels:
                 channel.put(batch)
             self.outlet.end_step(BEGINNING)
@@ -49,8 +51,14 @@ class Rejections(Report):
     pool: Executor | None = None
     pending = 0
 
+    def __init__(self, sequencer: Sequencer) -> None:
+        super().__init__(sequencer)
+        self.unreported: deque[Batch] = deque()
+        """They have been counted while the flow stands still, so a checkpoint must hold them."""
+
     def add(self, batch: Batch) -> None:
-        self._sequencer.when_moving(partial(super().add, batch))
+        self.unreported.append(batch)
+        self._sequencer.when_moving(lambda: Report.add(self, self.unreported.popleft()))
 
     def add_rows(self, feed: Feed, rejections: Sequence[Rejection]) -> None:
         feed.stats.rejected += len(rejections)

@@ -104,7 +104,7 @@ class Resumption:
         namesake = self._views.get(view.name.casefold())
         for saved in filter(None, (namesake, *self._views.values())):
             if (saved["identity"], saved["grows"]) == (identity, query.grows):
-                if not history.loses_nothing(query):
+                if not (history.has_seen(query) and history.loses_nothing(query)):
                     break
                 view.restore(saved)
                 return True

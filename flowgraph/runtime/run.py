@@ -52,7 +52,7 @@ class Run:
         return self.engine is not None and self.engine.done
 
     def running(self, action: str) -> Engine:
-        if self.engine is None or not self.engine.ready:
+        if self.engine is None or not (self.engine.ready or self.engine.may_await_caller):
             self._raise_error()
             raise FlowStateError(
                 f"Cannot {action}: the flow has not started. Use `async with flow:`, or first "
@@ -67,7 +67,7 @@ class Run:
         """Allow for a task that has been made to run the flow, but has not come that far."""
         if self.engine is None:
             await asyncio.sleep(0)
-        if (engine := self.engine) and not engine.ready:
+        if (engine := self.engine) and not (engine.ready or engine.may_await_caller):
             await engine.until(lambda: engine.ready)
 
     def to_change(self) -> Engine | None:

@@ -52,6 +52,8 @@ class Sequencer:
         self.issued = self.published = self.retired = 0
         self.openings = 0
         """How many of the steps were the first of a network, and so brought no new row."""
+        self.reports = 0
+        """How many of them told only of rows that were rejected, or failed."""
         self.changed = Signal()
         self.publishing = threading.RLock()
         """Held while views change, so that any thread can read them."""
@@ -68,6 +70,10 @@ class Sequencer:
     @property
     def has_room(self) -> bool:
         return len(self._in_flight) < _MOST_STEPS and self._rows < self.most_rows and not self.holds
+
+    @property
+    def is_untouched(self) -> bool:
+        return self.issued == self.openings + self.reports
 
     def when_moving(self, action: Callable[[], None]) -> None:
         if self.postponed is None:

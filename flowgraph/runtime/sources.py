@@ -1,6 +1,6 @@
 """A flow's sources and inputs. They go on from one network to the next."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable
 
 import anyio
 
@@ -38,7 +38,7 @@ class Sources:
         """The feeds that state may have been made from: in this run, or in an earlier one."""
         self._unclosed: list[Ledger] = []
 
-    async def add(self, job: Job, stored: Mapping[str, Saved]) -> list[Pump]:
+    async def add(self, job: Job, stored: dict[str, Saved]) -> list[Pump]:
         """Make the feeds that a job lacks, as a checkpoint has them. Returns the pumps to open."""
         settings, sequencer, added = self._settings, self._sequencer, []
         for origin in [each for each in job.graph.origins if each not in self.feeds]:
@@ -52,7 +52,7 @@ class Sources:
                 reader = kind(feed, ledger, sequencer, self.rejected, settings.wall)
                 self.pumps[origin], reader.disk = reader, settings.budget.disk
                 added.append(reader)
-            if not origin.constant and (saved := stored.get(part_name(origin))):
+            if not origin.constant and (saved := stored.pop(part_name(origin), None)):
                 await in_thread(reader.restore, saved)
                 self.seasoned[origin] = feed
             self.feeds[origin] = feed
@@ -93,13 +93,13 @@ class Sources:
         return dropped
 
     def save(self) -> dict[str, Saved]:
-        readers = {**self.seasoned, **self.pumps}
+        readers = {origin: self.pumps.get(origin, feed) for origin, feed in self.seasoned.items()}
         parts = {part_name(origin): each.save() for origin, each in readers.items()}
-        return parts | {"sent": self.mailbox.save()}
+        return parts | {"sent": self.mailbox.save(), "unreported": [*self.rejected.unreported]}
 
-    def resend(self, parcels: Saved) -> None:
+    def resend(self, parcels: Saved, restored: Container[Origin]) -> None:
         """Post the rows that an earlier run had taken, but not processed."""
-        chutes = {each.name: each for each in self.chutes.values()}
+        chutes = {each.name: each for origin, each in self.chutes.items() if origin in restored}
         for parcel in parcels:
             if chute := chutes.get(parcel["input"]):
                 chute.restore(parcel)

@@ -20,17 +20,6 @@ class Crash(Exception):
 
 
 @pytest.fixture
-def make(tmp_path):
-    def make(*script, **options):
-        flow = fg.Flow(checkpoint=tmp_path / "state", **options)
-        events = flow.input("events", Event)
-        flow.sql(";".join(script))
-        return flow, events
-
-    return make
-
-
-@pytest.fixture
 def topic(request):
     yield memory.log(name := f"restarts{abs(hash(request.node.nodeid))}"), f"memory://{name}"
     memory.forget(name)

@@ -88,7 +88,7 @@ async def compare(
         await flow.sync()
         return rows / (time.perf_counter() - start) / 1e6
 
-    alone, watched, frames = [], [], 0
+    alone, watched, frames = [], [], []
     async with flow, flow.dashboard(**options).serve(0) as url:
         await rate()
         for _ in range(ROUNDS):
@@ -97,9 +97,11 @@ async def compare(
             page = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
             if not page.stdout or not await page.stdout.readline():
                 raise RuntimeError("the page did not open")
+            opened = time.perf_counter()
             watched.append(await rate())
             page.terminate()
-            frames += len((await page.communicate())[0].splitlines())
+            open_for = time.perf_counter() - opened
+            frames.append(len((await page.communicate())[0].splitlines()) / open_for)
     figures = {"alone": statistics.median(alone), "watched": statistics.median(watched)}
     lost = 100 * (1 - figures["watched"] / figures["alone"])
-    return Trial(lost, figures=figures | {"frames": frames / ROUNDS / seconds})
+    return Trial(lost, figures=figures | {"frames": statistics.median(frames)})

@@ -5,7 +5,7 @@ Nothing is queued and nothing subscribes, so a browser can neither hold a flow b
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic, thread_time
@@ -20,7 +20,7 @@ from flowgraph.runtime.run import Run
 State = dict[str, Any]
 
 FRAME_SECONDS = 0.1
-_SHARE_OF_ONE, _SHARE_OF_ALL = 0.025, 0.05
+_SHARE_OF_ONE, _SHARE_OF_ALL = 0.02, 0.04
 """Of one core. Feeds that would take more are refreshed less often."""
 _log = logging.getLogger("flowgraph")
 
@@ -33,6 +33,8 @@ class Look(NamedTuple):
     make: Callable[[], State]
     is_slow: bool = False
     """Whether `make` belongs in a thread."""
+    held: Sequence[float] = ()
+    """The seconds for which `make` has kept an operator waiting, which count as work."""
 
 
 class _Made(NamedTuple):
@@ -108,7 +110,7 @@ def _make(look: Look, spent: float) -> _Made:
         json = msgspec.json.encode(state := look.make())
     except Exception as error:
         json = msgspec.json.encode(state := _problem(error))
-    return _Made(state, json, spent + thread_time() - started)
+    return _Made(state, json, spent + sum(look.held) + thread_time() - started)
 
 
 def _problem(error: Exception) -> State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -107,12 +108,13 @@ def _look_at_crossings(scene: Scene) -> Look:
         return Look(None, partial(_traffic, pa.array([], TEXT), np.empty((0, 2)), 0))
     (node, driver), members = found, scene.members()
     tap = EventTap.on(driver)
-    batches, count = list(tap.batches), tap.count
+    batches, count, held = list(tap.batches), tap.count, list[float]()
 
     def make() -> State:
         with driver.lock:
-            shards = trackers(driver)
+            shards, locked = trackers(driver), monotonic()
             seen = [each.whereabouts(_MOST_TRUCKS // len(shards)) for each in shards]
+            held.append(monotonic() - locked)
         keys, places, totals, inside = zip(*seen, strict=True)
         state = _traffic(pa.concat_arrays(keys), np.concatenate(places), sum(totals))
         return state | {
@@ -123,7 +125,8 @@ def _look_at_crossings(scene: Scene) -> Look:
             "eventCount": count,
         }
 
-    return Look((driver, driver.running.meter.rows_in, count, driver.running.watermark), make, True)
+    version = driver, driver.running.meter.rows_in, count, driver.running.watermark
+    return Look(version, make, True, held)
 
 
 def _events(batches: Sequence[Batch], region_ids: pa.Array) -> list[tuple[Any, ...]]:

@@ -216,5 +216,5 @@ def test_feeds_refresh_ten_times_a_second_or_within_their_share(seconds_each, fe
         clock["wall"] += 0.1
         for each in watched:
             each.poll()
-    expected = min(1000 * seconds_each * feeds, 2.5 if feeds == 1 else 5)
+    expected = min(1000 * seconds_each * feeds, 2 if feeds == 1 else 4)
     assert clock["cpu"] == pytest.approx(expected, rel=0.15)

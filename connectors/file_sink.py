@@ -26,6 +26,7 @@ from flowgraph.core.connector import Sink
 from flowgraph.core.errors import ConnectorError
 from flowgraph.core.saved import Saved
 from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker
 
 _Result = TypeVar("_Result")
 
@@ -102,7 +103,8 @@ class FileSink(Sink):
             with self._writing, explained(ConnectorError, self._name, "written"):
                 return work(*arguments)
 
-        return await in_thread(locked)
+        only_encodes = self._file and work == self._write
+        return await (in_worker if only_encodes else in_thread)(locked)
 
     def _open(self) -> None:
         self._output.open(self._schema)

@@ -20,7 +20,7 @@ from benchmarks.contestants.shapely import crossings
 from benchmarks.harness import OURS, Bench, Goal, figure, print_table
 from benchmarks.suites.crossings import save_trucks
 from benchmarks.suites.traffic import save_agents
-from benchmarks.trial import Case, Trial
+from benchmarks.trial import Case, Rows, Trial
 
 GOALS = {
     "W1 Parquet": 1.6,
@@ -56,7 +56,7 @@ def run(bench: Bench) -> None:
     pq.write_table(workloads.agents(3 * seconds), long := bench.folder / "long.parquet")
     rows, pings = seconds * workloads.AGENTS, pq.read_metadata(folder / "pings.parquet").num_rows
     short = traffic("W1", lines, True).answer
-    loads = {
+    loads: dict[str, tuple[str, dict[str, object], int, Rows]] = {
         "W1 Parquet": ("w1", {"path": long}, 3 * rows, traffic("W1", long, True).answer),
         "W1 CSV": ("w1", {"path": csv}, rows, short),
         "W1 JSON Lines": ("w1", {"path": lines}, rows, short),

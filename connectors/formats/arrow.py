@@ -28,18 +28,19 @@ from flowgraph.connectors.tables import (
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk
 from flowgraph.core.errors import PlanError
-from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker
 
 _MOST_ROWS = 4_000_000
+_READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def _contents(raw: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     is_file = raw.read(6) == b"ARROW1"
     raw.seek(0)
     if not is_file:
-        stream = pa.ipc.open_stream(raw)
+        stream = pa.ipc.open_stream(raw, options=_READING)
         return stream.schema, map(_valid, stream)
-    file = pa.ipc.open_file(raw)
+    file = pa.ipc.open_file(raw, options=_READING)
     return file.schema, map(_valid, map(file.get_batch, range(file.num_record_batches)))
 
 
@@ -92,7 +93,7 @@ class ArrowEncoder(Encoder):
 
 class ArrowMessageDecoder(MessageDecoder):
     async def decode(self, payloads: Sequence[Payload]) -> Decoded:
-        return await in_thread(self._decode, payloads)
+        return await in_worker(self._decode, payloads)
 
     def _decode(self, payloads: Sequence[Payload]) -> Decoded:
         loaded, bad = load_each(self._load, payloads, range(len(payloads)))
@@ -127,7 +128,7 @@ class ArrowMessageEncoder(MessageEncoder):
         data = batch.to_arrow(schema)
         head = data.schema.serialize().to_pybytes()
         rows = (data.slice(row, 1) for row in range(batch.size))
-        return await in_thread(list, (head + each.serialize().to_pybytes() for each in rows))
+        return await in_worker(list, (head + each.serialize().to_pybytes() for each in rows))
 
 
 FORMAT = Format(ArrowDecoder, ArrowEncoder)

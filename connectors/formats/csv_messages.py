@@ -20,7 +20,7 @@ from flowgraph.connectors.formats.messages import (
 from flowgraph.connectors.formats.records import load_each
 from flowgraph.connectors.options import Options
 from flowgraph.core.batch import Batch
-from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker
 
 
 class CsvMessageDecoder(MessageDecoder):
@@ -31,7 +31,7 @@ class CsvMessageDecoder(MessageDecoder):
         self._records = RecordReader(Layout(delimiter_option(options) or ",", self.schema.names, 1))
 
     async def decode(self, payloads: Sequence[Payload]) -> Decoded:
-        return await in_thread(self._decode, payloads)
+        return await in_worker(self._decode, payloads)
 
     def _decode(self, payloads: Sequence[Payload]) -> Decoded:
         records, bad = load_each(self._records.alone, payloads, range(len(payloads)))
@@ -47,7 +47,7 @@ class CsvMessageEncoder(MessageEncoder):
         self._encoder = CsvEncoder(options, "")
 
     async def encode(self, schema: pa.Schema, batch: Batch) -> list[bytes]:
-        return await in_thread(self._encode, batch.to_arrow(schema))
+        return await in_worker(self._encode, batch.to_arrow(schema))
 
     def _encode(self, data: pa.RecordBatch) -> list[bytes]:
         text = self._encoder.encoded(data).to_pybytes()

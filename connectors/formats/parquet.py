@@ -233,7 +233,9 @@ class ParquetEncoder(Encoder):
 
     def read_back(self, file: BinaryIO) -> pa.RecordBatchReader:
         reader = pq.ParquetFile(file)
-        groups = map(reader.read_row_group, range(reader.num_row_groups))
+        groups = map(
+            partial(reader.read_row_group, use_threads=False), range(reader.num_row_groups)
+        )
         batches = (data for group in groups for data in group.to_batches())
         return pa.RecordBatchReader.from_batches(reader.schema_arrow, batches)
 

@@ -72,7 +72,7 @@ def emitted_by(node: Node) -> Expr | None:
 def exchanges(nodes: Iterable[Node]) -> dict[tuple[Node, int], Keys]:
     """The keys of each input, by its node and port, whose rows do not already lie by them."""
     lying: dict[Node, Split] = {}
-    found = {}
+    found: dict[tuple[Node, int], Keys] = {}
     for node in nodes:
         given = [lying[each] for each in node.inputs]
         if is_worth_sharding(node):

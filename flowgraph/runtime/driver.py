@@ -104,7 +104,7 @@ class Driver(Station):
         self.watchers: list[Callable[[int, int, int], None]] = []
         """Each is told every step's number, and the watermarks that came in and went out."""
         self._step_rows = self._unweighed = 0
-        self._must_spill = False
+        self._must_spill = self._is_measured = False
         self._input_watermarks = self.watermarks.copy()
         self._state_bytes, self._seconds_a_row, self._step_seconds = 0, 2e-7, 0.0
 
@@ -117,7 +117,8 @@ class Driver(Station):
         self._step_rows += batch.size
         self._meter.rows_in += batch.size
         slow = self._is_slow(batch.size)
-        if slow and not self.operator.calls_python:
+        # Slices are smaller batches for all that follows, so a mere guess is no reason for them.
+        if slow and (self._is_measured or self.operator.is_slow(batch.size)):
             outputs = lazily(sliced, self.operator, port, batch, batch.size * self._seconds_a_row)
         else:
             outputs = lazily(self.operator.on_batch, port, batch)
@@ -210,8 +211,8 @@ class Driver(Station):
         self._meter.seconds += perf_counter() - began
         if is_timed:
             self._step_seconds += (seconds := cpu_seconds() - started)
-            if done and rows > _FEW_ROWS:
-                self._seconds_a_row = seconds / rows
+            if done and (rows > _FEW_ROWS or is_large(rows)):
+                self._seconds_a_row, self._is_measured = seconds / rows, True
         return made, done
 
     def _weigh(self) -> None:

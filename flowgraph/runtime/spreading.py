@@ -50,7 +50,7 @@ def is_worth_a_worker(rows: int, seconds: float) -> bool:
 def sliced(operator: Operator, port: int, batch: Batch, seconds: float) -> Output:
     """`on_batch`, which is expected to take so long, shared among the workers."""
     count = min(worker_count(), _MOST_SHARDS, int(seconds / THRESHOLDS.piece_seconds), batch.size)
-    if count > 1 and (operator.summarizes or operator.is_pure(port)):
+    if count > 1 and not operator.calls_python and (operator.summarizes or operator.is_pure(port)):
         return in_slices(operator, port, batch, count)
     return operator.on_batch(port, batch)
 
@@ -79,10 +79,12 @@ class Load:
         limits, keys = THRESHOLDS, sharding.keys[port]
         if not (is_large(batch.size) and keys and self._may_shard):
             return 1
-        if self.is_new and (self._is_costly or not operator.divides):
-            wanted, least = _FIRST_SHARDS, limits.keys if self._is_costly else limits.many_keys
-        elif operator.divides and not operator.summarizes and self._has_proved_heavy(operator):
+        if operator.divides and not operator.summarizes and self._has_proved_heavy(operator):
             wanted, least = int(self._step_seconds / limits.piece_seconds), limits.keys
+        elif self._is_costly and (self.is_new or operator.divides):
+            wanted, least = _FIRST_SHARDS, limits.keys
+        elif self.is_new and not operator.divides:
+            wanted, least = _FIRST_SHARDS, limits.many_keys
         else:
             return 1
         factor = min(wanted, worker_count(), _MOST_SHARDS) // len(operator.shards)

@@ -148,7 +148,7 @@ async def test_rows_are_aggregated_before_they_are_exchanged(eager, table, monke
     )
     flow = await run(query, {"t": table}, batch_size=400)
     assert_same(flow["q1"], duck(query, {"t": table}))
-    assert exchanged == [5] * 12
+    assert exchanged == [5] * 8  # Four slices of each batch but the first, which is timed whole.
 
 
 async def test_a_row_whose_key_fails_is_reported_once(eager, table):

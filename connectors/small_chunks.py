@@ -135,7 +135,8 @@ def _with_positions(chunk: Chunk, start: int, stop: int) -> Chunk:
     """With only the positions that are done once the rows from `start` to `stop` are."""
     places, is_last = chunk.places, stop >= chunk.batch.size
     if places is None:
-        return chunk if is_last else replace(chunk, positions=(), receipts=())
+        is_same = is_last or not chunk.positions
+        return chunk if is_same else replace(chunk, positions=(), receipts=())
     first = int(places[start]) if start else 0
     own = slice(first, None if is_last else int(places[stop]))
     return replace(

@@ -19,7 +19,7 @@ class RecentPings:
     def __init__(self) -> None:
         self._batches: list[Batch] = []
         self._starts = [0]
-        self._loose = 0
+        self._loose, self._row_bytes = 0, 0.0
         self._thinned = 0
         """How many of the batches `keep` has made."""
 
@@ -28,9 +28,7 @@ class RecentPings:
 
     @property
     def nbytes(self) -> int:
-        return (
-            self._batches[-1].nbytes * len(self) // self._batches[-1].size if self._batches else 0
-        )
+        return int(self._row_bytes * len(self))
 
     def add(self, batch: Batch) -> int:
         """Returns the number of its first row."""
@@ -38,6 +36,8 @@ class RecentPings:
             self._batches[-self._loose :] = [Batch.concat(self._batches[-self._loose :])]
             del self._starts[-self._loose : -1]
             self._loose = 0
+        if not self._loose:
+            self._row_bytes = batch.nbytes / batch.size
         self._batches.append(batch)
         self._starts.append(len(self) + batch.size)
         self._loose += 1
@@ -77,4 +77,5 @@ class RecentPings:
 
     def _hold(self, batches: list[Batch]) -> None:
         self._batches, self._thinned, self._loose = batches, len(batches), 0
+        self._row_bytes = batches[-1].nbytes / batches[-1].size if batches else 0
         self._starts = [0, *accumulate(each.size for each in batches)]

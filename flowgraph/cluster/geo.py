@@ -43,9 +43,8 @@ class Keepers:
 
     def __init__(self, shapes: Shapes, count: int, copies: int = 1) -> None:
         parts, router = shards.split(shapes, count)
-        self._parts = [*map(ray.put, parts)]  # An actor that is restarted needs its own again.
-        self.actors = [[_Keeper.remote([each]) for _ in range(copies)] for each in self._parts]
-        self.held = Held(router, partial(_ask_in_turn, self.actors))
+        self.actors = [[_Keeper.remote() for _ in range(copies)] for _ in range(count)]
+        self.held = Held(router, partial(_ask_in_turn, self.actors, [*map(ray.put, parts)]))
 
     def close(self) -> None:
         for each in chain(*self.actors):
@@ -60,17 +59,20 @@ class SplitSet(StandIn):
         self.keepers = Keepers(self.whole.geometries, count)
 
 
-def _ask_in_turn(actors: list[list[Any]], shard: int, *asked: Any) -> Callable[[], Any]:
+def _ask_in_turn(
+    actors: list[list[Any]], parts: list[Any], shard: int, *asked: Any
+) -> Callable[[], Any]:
     copies = actors[shard]
     copies.append(copies.pop(0))
-    return partial(_wait, copies[0].answer.remote(*asked))
+    return partial(_wait, copies[0].answer.remote([parts[shard]], *asked))
 
 
 class Keeper:
-    def __init__(self, part: list[Any]) -> None:
-        [self._shard] = ray.get(part)
+    _shard: Shard | None = None
 
-    def answer(self, question: Callable[..., Any], *arguments: Any) -> Any:
+    def answer(self, part: list[Any], question: Callable[..., Any], *arguments: Any) -> Any:
+        """Each call says where its shard is, as it may be the first after a restart."""
+        self._shard = self._shard or ray.get(part[0])
         return question(self._shard, *arguments)
 
 

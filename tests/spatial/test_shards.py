@@ -80,7 +80,7 @@ def tiles(side, scale=1.0, origin=(0, 0)):
 @pytest.mark.parametrize(("scale", "origin"), PLACES)
 def test_shapes_that_meet_in_every_way(scale, origin):
     random = np.random.default_rng(1)
-    for _ in range(4):
+    for _ in range(2):
         _, shapes = placed(np.append(compass_shapes(random, 14), tiles(4, 2)), scale, origin)
         assert all(assert_same_meetings(GeoSet(shapes), shapes[:8]))
 

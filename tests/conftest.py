@@ -27,6 +27,7 @@ def ray_cluster():
 
     if not is_isolated():
         pytest.skip("Ray runs only without a network: use python -m benchmarks.isolation pytest")
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 # Or the other tests would starve them.
     cluster = LocalCluster(nodes=2)
     connect(cluster.address)
     yield cluster

@@ -14,6 +14,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.contestants import CONTESTANTS, PUBLISHED_BEFORE
+from benchmarks.isolation import isolated, why_not_isolated
 from benchmarks.trial import Case, Rows, Trial
 
 ROOT = Path(__file__).parents[1]
@@ -125,12 +126,13 @@ def figure(results: Results, name: str, label: str, key: str | None = None) -> f
     return trial.cost if key is None else trial.figures[key]
 
 
-def lead(results: Results, label: str, peers: Sequence[str], least: float) -> Goal:
+def lead(results: Results, label: str, peers: Sequence[str], least: float, key: str | None = None) -> Goal:
     """The goal of being `least` times as fast as the best of the peers. It needs them all."""
-    costs = [figure(results, name, label) for name in (OURS, *peers)]
+    costs = [figure(results, name, label, key) for name in (OURS, *peers)]
     ours, *theirs = [cost or math.nan for cost in costs]
     against = peers[0] if len(peers) == 1 else f"the best of {', '.join(peers)}"
-    return Goal(f"{label}, against {against}", min(theirs) / ours if all(costs) else None, least)
+    name = ", ".join(filter(None, (label, key, f"against {against}")))
+    return Goal(name, min(theirs) / ours if all(costs) else None, least)
 
 
 def report(title: str, results: Results, show: Callable[[Trial], str], goals: list[Goal]) -> None:
@@ -173,8 +175,7 @@ def _python_of(name: str) -> Path:
 @functools.cache
 def _loopback_only() -> list[str]:
     """A prefix that runs a command with no network but loopback, where the system allows it."""
-    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
-    if shutil.which("unshare") and not subprocess.run([*prefix, "sh", "true"]).returncode:
-        return [*prefix, "sh"]
+    if not why_not_isolated():
+        return isolated([])
     print("No network namespace can be made here: contestants keep the network.", file=sys.stderr)
     return []

@@ -30,6 +30,7 @@ def connect(address: str | None = None) -> int:
     require_ray()
     with _connecting:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")  # Or a stray call starts a cluster.
         import ray
 
         if not ray.is_initialized():

@@ -14,6 +14,7 @@ from flowgraph.cluster.messages import Changes, Parcel, Piece, Route, Shards, St
 from flowgraph.cluster.shipment import Round, Shipment
 from flowgraph.cluster.shipping import dumps, loads, pack, unpack_all
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.errors import CheckpointError
 from flowgraph.core.operator import Operator, Output
 from flowgraph.core.saved import Saved
 from flowgraph.plan.exchanges import emitted_by, is_summarized, shard_keys
@@ -25,6 +26,7 @@ from flowgraph.plan.rules.expressions import exprs_of
 from flowgraph.plan.spatial import Crossings
 from flowgraph.runtime import wiring
 from flowgraph.runtime.build import build
+from flowgraph.runtime.spill.wrapper import is_spilled
 from flowgraph.spatial.regions import Revision
 
 if TYPE_CHECKING:
@@ -145,6 +147,12 @@ class Leader(Operator):
 
     def restore(self, saved: Saved) -> None:
         """For another number of workers, shards are divided if they can be, and never merged."""
+        if is_spilled(saved):
+            raise CheckpointError(
+                f"The state of a {self.node.kind} was on disk at the checkpoint, and Ray's workers "
+                "keep theirs in memory. Carry on with the local engine, or start with an empty "
+                "checkpoint folder."
+            )
         is_sharded = isinstance(saved, dict) and saved.keys() == {"shards"}
         shards, workers = saved["shards"] if is_sharded else [saved], self._crew.workers
         count = len(shards)

@@ -213,5 +213,7 @@ class Run:
 def _copy_of(network: Network, node: Node) -> Operator:
     if isinstance(node, Python):
         return Uncalled(node)
+    if network.drivers[node].operator.is_remote:
+        raise FlowStateError("preview needs operators that are on Ray. Read the view itself.")
     with network.drivers[node].lock:
         return copy.deepcopy(network.drivers[node].operator)

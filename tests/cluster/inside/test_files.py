@@ -14,7 +14,7 @@ from tests.support import assert_same
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 SCRIPT = """
     CREATE VIEW sums AS
-    SELECT window_start, k, count(*) AS n, sum(v) FROM TUMBLE(t, ts, INTERVAL '1' MINUTE) GROUP BY ALL;
+    SELECT window_start, k, count(*), sum(v) FROM TUMBLE(t, ts, INTERVAL '1' MINUTE) GROUP BY ALL;
     CREATE VIEW rare AS SELECT k, s::INTEGER AS number FROM t WHERE v = 3 AND k < 3
 """
 SCHEMA = {"ts": int, "k": int, "v": int, "s": str}

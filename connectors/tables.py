@@ -55,6 +55,18 @@ def floors_after(earliest: Sequence[int]) -> list[int]:
     return [*accumulate(reversed(earliest), min)][::-1] + [BEGINNING]  # noqa: RUF005
 
 
+def _contents(data: pa.RecordBatch, first: int, count: int) -> list[dict[str, Any]]:
+    batch, bad = conform(data.slice(first, count), plain := canonical_schema(data.schema))
+    with suppress(ValueError, OverflowError):
+        if not bad:
+            return RowWriter(plain).dicts(batch)
+    if count > 1:
+        numbers = range(first, min(first + count, data.num_rows))
+        return [content for row in numbers for content in _contents(data, row, 1)]
+    # It holds a value that no column type can.
+    return [{name: str(data.column(name)[first : first + 1]) for name in data.schema.names}]
+
+
 def arrow_chunk(
     rows: pa.RecordBatch | Callable[[], pa.RecordBatch],
     fitted: tuple[Batch, dict[int, str]],
@@ -65,16 +77,7 @@ def arrow_chunk(
 ) -> Chunk:
     @lru_cache(1)
     def contents(first: int, count: int) -> list[dict[str, Any]]:
-        data = rows() if callable(rows) else rows
-        batch, bad = conform(data.slice(first, count), plain := canonical_schema(data.schema))
-        with suppress(ValueError, OverflowError):
-            if not bad:
-                return RowWriter(plain).dicts(batch)
-        if count > 1:
-            numbers = range(first, min(first + count, data.num_rows))
-            return [content for row in numbers for content in contents(row, 1)]
-        # It holds a value that no column type can.
-        return [{name: str(data.column(name)[first : first + 1]) for name in data.schema.names}]
+        return _contents(rows() if callable(rows) else rows, first, count)
 
     def locate(row: int) -> tuple[str, Any]:
         place = row % _ROWS_LOCATED

@@ -59,7 +59,7 @@ class SubscriptionError(FlowgraphError, RuntimeError):
 
 
 class MemoryLimitError(FlowgraphError, MemoryError):
-    """The operators' state has outgrown the flow's memory budget."""
+    """State that cannot move to disk has outgrown the flow's memory budget."""
 
 
 class SpillError(FlowgraphError):

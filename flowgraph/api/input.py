@@ -181,7 +181,11 @@ class Input(Table, Generic[Row]):
         engine = self._engine()
         if chute.closed or (engine.stopping and not engine.may_await_caller):
             self._yield_at = 0.0  # So that the next send comes here too.
-            raise FlowStateError(f"Cannot send to {self.name}: it has been closed.")
+            final = " A checkpoint keeps it so: use an empty folder, or give it another name."
+            raise FlowStateError(
+                f"Cannot send to {self.name}: it has been closed."
+                + final * bool(engine.conductor.checkpoints and chute.feed.ended)
+            )
         return chute
 
     def _quick_judge(self, chute: Chute) -> Callable[[Any], bool]:

@@ -50,7 +50,7 @@ class Identities:
 
     def __init__(self) -> None:
         self._known: WeakKeyDictionary[Node, _Lineage] = WeakKeyDictionary()
-        self._uses: dict[UserCode, tuple[str, object]] = {}
+        self._uses: WeakKeyDictionary[UserCode, tuple[str, object]] = WeakKeyDictionary()
         self._namesakes: dict[str, list[object]] = {}
 
     def __getitem__(self, node: Node) -> str:
@@ -134,8 +134,9 @@ class Identities:
 def _use(node: Python) -> object:
     """Equal where one function is called in one way. A bound method is made anew each time."""
     code, names = node.code, [each.schema.names for each in node.inputs]
-    function = code.function if inspect.ismethod(code.function) else id(code.function)
-    return function, names, node.schema, code.many, code.keep_time
+    called = code.function
+    parts = (called.__self__, called.__func__) if inspect.ismethod(called) else (called,)
+    return [*map(id, parts)], names, node.schema, code.many, code.keep_time
 
 
 def _traits(function: object) -> list[object]:

@@ -151,18 +151,23 @@ class Conductor:
                 await self._poked.wait()
 
     @contextlib.asynccontextmanager
-    async def _checkpointing(self) -> AsyncIterator[None]:
-        """Go on taking checkpoints during a wait, which may be long, or even be for one."""
-        is_over = False
+    async def _checkpointing(self) -> AsyncIterator[anyio.CancelScope]:
+        """Go on taking checkpoints during a wait, which may be long, or even be for one. It is
+        cut short soon after the flow is suspended.
+        """
+        is_over, waiting = False, anyio.CancelScope()
 
         async def keep_on(checkpoints: Checkpoints) -> None:
             while not is_over:
+                if self.suspended:
+                    waiting.deadline = min(waiting.deadline, anyio.current_time() + CLOSING_SECONDS)
                 await (self._checkpoint() if checkpoints.is_due else self._rest())
 
         async with anyio.create_task_group() as beside:
             if self.checkpoints and self.network and _UNTOUCHED not in self._sequencer.holds:
                 beside.start_soon(keep_on, self.checkpoints)
-            yield
+            with waiting:
+                yield waiting
             is_over = True
             self.poke()
 
@@ -212,12 +217,18 @@ class Conductor:
         # One that takes the place of another, however it spells the path, opens after that closes.
         contested = {*map(_last_name, dropped)} & {*map(_last_name, added)}
         mailbox = sources.mailbox
-        async with self._checkpointing():
+        async with self._checkpointing() as waiting:
             await sources.open(job, pumps)
             await self._open_sinks(job, [e for e in added if _last_name(e) not in contested])
             await self._sequencer.until(
                 lambda: mailbox.delivered >= self._sent_before_change or mailbox.needs_wider_network
             )
+        if waiting.cancelled_caught:
+            for each in added:
+                await each.abandon()
+            self._deliveries = [each for each in self._deliveries if each not in added]
+            self.changes_made = self.changes_asked
+            return
         async with self._standing_still():
             if checkpoints and self.network and any(each.transactions for each in dropped):
                 await checkpoints.capture(self.network.job, self.workforce.stateful)

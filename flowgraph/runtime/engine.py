@@ -69,8 +69,9 @@ class Engine:
         self.sequencer.let_go(self)
 
     def close_inputs(self, for_good: bool = True) -> None:
+        """What earlier runs were sent stays open, for later ones to add to."""
         for chute in self.chutes.values():
-            chute.close(for_good)
+            chute.close(for_good and not chute.feed.has_flowed)
 
     async def changed(self) -> None:
         """Wait until the flow runs as it has been defined. Its own tasks cannot."""

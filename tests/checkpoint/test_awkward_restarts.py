@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import gc
 import sqlite3
+import weakref
 
 import pytest
 
 import flowgraph as fg
 from flowgraph.connectors import Connector, register
-from flowgraph.runtime import outputs
+from flowgraph.runtime import conductor, outputs
 from tests.checkpoint.test_restarts import TOTALS, WINDOWS, Crash, seed, totals
-from tests.flow.support import Event, Partitions, event, eventually
+from tests.flow.support import Event, Partitions, counts, event, eventually
 
 VALUES = "CREATE VIEW v AS SELECT value FROM events"
 
@@ -146,6 +148,48 @@ async def test_checkpoints_go_on_while_a_new_source_is_slow_to_open(make, tmp_pa
         await eventually(path.read_text)
         opened.set()
     assert path.read_text() == '{"value":7}\n'
+
+
+async def test_suspend_gives_up_a_change_that_waits_for_a_connector(make, tmp_path, monkeypatch):
+    monkeypatch.setattr(conductor, "CLOSING_SECONDS", 0.05)
+    Partitions().open = lambda terms: asyncio.Event().wait()
+    flow, events = make(TOTALS, checkpoint_interval="1h")
+    async with asyncio.timeout(60), flow:
+        await events.send(event(1, 1, 7))
+        flow.source("stuck", "partitions://")
+        flow.sink(flow.sql("SELECT count(*) FROM stuck"), tmp_path / "never.csv")
+        await flow.suspend()
+    async with make(TOTALS)[0] as flow:
+        assert totals(flow) == {1: 7}
+    assert not (tmp_path / "never.csv").exists()
+
+
+async def test_run_sync_leaves_open_what_earlier_runs_were_sent(make):
+    await seed(make, WINDOWS)
+    await asyncio.to_thread(make(WINDOWS)[0].run_sync)
+    flow, events = make(WINDOWS)
+    async with flow:
+        await events.send_many([event(4), event(11)])
+        await events.close()
+    assert counts(flow["windows"]) == [(0, 4), (10, 1)]
+    flow, events = make(WINDOWS)
+    async with flow:
+        with pytest.raises(fg.FlowStateError, match="checkpoint keeps it so"):
+            await events.send(event(12))
+
+
+async def test_a_dropped_query_lets_its_function_go(make):
+    flow, events = make()
+    async with flow:
+        events.filter(keep := lambda row: True).view("kept")
+        held = weakref.ref(keep)
+        del keep
+        await events.send(event(1))
+        await flow.sync()
+        flow.drop("kept")
+        await flow.sync()
+        gc.collect()
+        assert held() is None
 
 
 async def test_a_sink_can_take_the_place_of_one_that_is_dropped(make, tmp_path):

@@ -165,7 +165,8 @@ def plan_crossings(
 
 def _find_axis(pings: pa.Schema, axis: str, named: object, projected: bool) -> int:
     folded = [name.strip().casefold() for name in pings.names]
-    usual = _PROJECTED[axis] + DEGREE_NAMES[axis] if projected else DEGREE_NAMES[axis] + _PROJECTED[axis]
+    degrees, metres = DEGREE_NAMES[axis], _PROJECTED[axis]
+    usual = metres + degrees if projected else degrees + metres
     wanted = usual if named is None else (str(named).casefold(),)
     column = next((folded.index(name) for name in wanted if name in folded), None)
     if column is None:

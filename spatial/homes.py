@@ -41,7 +41,7 @@ class Homes:
         self.of[self._order] = count * (weights.cumsum() - weights / 2) / weights.sum()
 
     def members(self, shard: int) -> Indices:
-        return (self.of == shard).nonzero()[0]
+        return np.flatnonzero(self.of == shard)
 
     def router(self, among: Indices | slice = slice(None)) -> "Router":
         order = self._order[among]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from flowgraph.core.arrays import Indices
+from flowgraph.core.arrays import Indices, Mask
 from flowgraph.core.kernel import FloatGrid, IntGrid, OutFloats, OutInts
 from flowgraph.spatial.borders import Borders
 from flowgraph.spatial.compiling import kernel
@@ -31,6 +31,9 @@ class _Found(NamedTuple):
     """They keep the order of a member's edges. For a point, it is the side."""
     fractions: OutFloats
     ends: FloatGrid
+
+    def take(self, rows: Indices | Mask) -> "_Found":
+        return self._make(each[rows] for each in self)
 
 
 class SplitBorders(Borders):
@@ -56,11 +59,11 @@ class SplitBorders(Borders):
         for rows, wait in begun:
             theirs, found = _among(rows, len(moves), *wait())
             done, is_current = min(done, theirs), self._is_far[found.members]
-            parts.append([each[is_current] for each in found])
+            parts.append(found.take(is_current))
         found = _Found(*map(np.concatenate, zip(changed, *parts, strict=True)))
         order = np.lexsort((found.edges, found.members, found.legs))
         order = order[: np.count_nonzero(found.legs < 2 * done)]
-        legs, members, edges, fractions, ends = (each[order] for each in found)
+        legs, members, edges, fractions, ends = found.take(order)
         edges = np.where(is_point[legs >> 1], 4 * members + edges, 2 * np.arange(len(legs)))
         owners = members.repeat(2).astype(np.uint32)
         return done, Hits(legs, edges, fractions, ends.reshape(-1, 2), owners)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -82,15 +83,13 @@ def by_truck(view):
 
 async def test_crossings_and_visits_with_a_worker_and_a_shard_lost(keepers, tmp_path):
     draw = np.random.default_rng(2)
-    regions = GeoSet(
-        [*lattice_regions(draw, 0.1, (12.3, 41.7)).values(), *tiles(8, 0.1, (12.3, 41.7))]
-    )
+    regions = [*lattice_regions(draw, 0.1, (12.3, 41.7)).values(), *tiles(8, 0.1, (12.3, 41.7))]
     pings = pa.table(ping_table(lattice_pings(draw, 0.1, (12.3, 41.7), 400, keys=6)))
     path = saved(pings, tmp_path / "pings.parquet", 40)
 
     async def answers(flow):
         flow.source("pings", path, in_order_per="truck")
-        flow.source("regions", regions)
+        flow.source("regions", GeoSet(regions))
         events = flow.sql("SELECT * FROM crossings(pings, regions, key => truck, max_gap => '50s')")
         stays = flow.sql("SELECT * FROM visits(pings, regions, key => truck, dwell => '3s')")
         await flow.run()
@@ -102,7 +101,8 @@ async def test_crossings_and_visits_with_a_worker_and_a_shard_lost(keepers, tmp_
 
     expected = await answers(fg.Flow())
     assert all(expected)
-    with small_spans(40), losing(6, lose=lose_both):
+    no_index = patch("flowgraph.spatial.index.build_index", side_effect=AssertionError)
+    with no_index, small_spans(40), losing(6, lose=lose_both):
         assert await answers(on_ray()) == expected
     assert [len(each) for each in keepers] == [2]
 

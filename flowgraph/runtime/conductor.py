@@ -147,7 +147,7 @@ class Conductor:
         if checkpoints and not checkpoints.is_behind:
             await self._sequencer.changed.wait()
         else:
-            with anyio.move_on_after(checkpoints and checkpoints.due_at - monotonic()):
+            with anyio.move_on_after(checkpoints.due_at - monotonic() if checkpoints else None):
                 await self._poked.wait()
 
     @contextlib.asynccontextmanager
@@ -203,7 +203,7 @@ class Conductor:
     async def _change(self, tasks: TaskGroup) -> None:
         """All that is slow is done while the flow goes on."""
         asked, sources, checkpoints = self.changes_asked, self.sources, self.checkpoints
-        job, resumption = await self._make_job(), checkpoints and checkpoints.resumption
+        job, resumption = await self._make_job(), checkpoints.resumption if checkpoints else None
         if self.network and _UNTOUCHED not in self._sequencer.holds:
             resumption = None
         pumps = await sources.add(job, checkpoints.unread if checkpoints else {})
@@ -307,8 +307,8 @@ class Conductor:
         with scope:
             async with anyio.create_task_group() as stations:
                 for each in network.stations:
-                    work = self._own, each.run, self._sequencer, self._pacer
-                    stations.start_soon(*work, name=each.name)
+                    work = each.run, self._sequencer, self._pacer
+                    stations.start_soon(self._own, *work, name=each.name)
 
     def _start(self, pumps: Sequence[Pump], tasks: TaskGroup) -> None:
         for pump in (each for each in pumps if not each.feed.ended):

@@ -9,14 +9,14 @@ from typing import Self
 import numpy as np
 
 from flowgraph.core import arrays
+from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.expr import Expr
 from flowgraph.core.operator import Failure, Operator, Output
 from flowgraph.core.saved import Saved
 from flowgraph.core.sharding import Heirs, deal, shards_of, split
-from flowgraph.core.state.pile import Pile
 from flowgraph.core.state.saving import expect
-from flowgraph.core.time import BEGINNING, END
+from flowgraph.core.time import BEGINNING
 from flowgraph.core.workers import share_out
 from flowgraph.operators.aggregates.summary import Summary
 from flowgraph.operators.slicing import lazily, pull, side_by_side
@@ -160,25 +160,30 @@ class Sharded(Operator):
 
 def _in_time_order(calls: Sequence[Callable[[], Output]], time: Expr) -> Output:
     """Each call's rows stay in their order, and each waits until the others have passed it."""
-    reached, held = {lazily(each): BEGINNING for each in calls}, Pile()
+    reached = {lazily(each): BEGINNING for each in calls}
+    held: list[tuple[Batch, Indices]] = []
     while reached:
         # One that is far ahead waits, so that few rows are held.
-        least = min(reached.values())
-        due = [each for each in reached if reached[each] == least or len(held) < _MOST_HELD]
-        timed = []
+        least, has_room = min(reached.values()), sum(e.size for e, _ in held) < _MOST_HELD
+        due = [each for each in reached if has_room or reached[each] == least]
         for outputs, (made, done) in zip(due, share_out(pull, due), strict=True):
             yield from (each for each in made if isinstance(each, Failure))
             for batch in (each for each in made if isinstance(each, Batch)):
-                times = arrays.values(time.evaluate(batch)).clip(reached[outputs], END - 1)
-                timed.append((batch, np.maximum.accumulate(times, out=times)))
+                times = arrays.values(time.evaluate(batch)).clip(reached[outputs])
+                held.append((batch, np.maximum.accumulate(times, out=times)))
                 reached[outputs] = int(times[-1])
             if done:
                 del reached[outputs]
-        passed = min(reached.values(), default=END - 1)
-        for batch, times in timed:
-            if not len(held) and times[-1] <= min(passed, *(each[0] for _, each in timed)):
-                yield batch
-            else:
-                held.add(batch, times)
-        for rows, _ in held.release(passed + 1):
-            yield from rows.pieces()
+        if held:
+            rows, times = _merged(held)
+            cut = int(times.searchsorted(min(reached.values()), "right")) if reached else rows.size
+            held = [(rows.slice(cut, rows.size).compact(), times[cut:])] if cut < rows.size else []
+            yield from rows.slice(0, cut).pieces()
+
+
+def _merged(runs: Sequence[tuple[Batch, Indices]]) -> tuple[Batch, Indices]:
+    """The columns are left for their readers to gather, who run beside the shards."""
+    rows = Batch.lazily_concat([each for each, _ in runs])
+    times = np.concatenate([each for _, each in runs])
+    order = times.argsort(kind="stable")
+    return rows.take(order), times[order]

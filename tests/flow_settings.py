@@ -8,7 +8,7 @@ from benchmarks.isolation import is_isolated
 from flowgraph import Flow
 from flowgraph.runtime import memory, spreading
 
-EAGER = spreading.Thresholds(1, 0, 1e-9, 0, 0, 0, 0, 0)
+EAGER = spreading.Thresholds(1, 0, 1e-9, 0, 0, 0, 0, 0, hottest=1)
 """So that even single rows take the paths that are meant for large batches."""
 CRAMPED = {"least_piece": 2048, "fan": 4, "few_rows": 0}
 """So that a few rows are enough to fill runs and split shards."""

@@ -49,7 +49,7 @@ def is_worth_sharding(node: Node) -> bool:
 
 def is_costly(node: Node) -> bool:
     """Whether it is slow however few its keys, and may put off its work until the end."""
-    return isinstance(node, Crossings | Over)
+    return isinstance(node, Crossings) or (isinstance(node, Over) and not node.along_time)
 
 
 def is_summarized(node: Node) -> bool:

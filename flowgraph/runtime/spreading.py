@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from flowgraph.core.batch import Batch
 from flowgraph.core.expr import compute
 from flowgraph.core.operator import Operator, Output
@@ -32,6 +34,8 @@ class Thresholds:
     keys: int = 16
     many_keys: int = 4096
     """Among the first `rows`. With so many, any operator is slow."""
+    hottest: float = 0.3
+    """If one key has a greater share of those rows, its shard leaves too little to gain."""
 
 
 THRESHOLDS = Thresholds()
@@ -94,7 +98,9 @@ class Load:
         from flowgraph.core.state.keys import number_groups  # The operator has loaded it.
 
         sample = compute(keys, batch.slice(0, limits.rows))[1]
-        return factor if sample.size and number_groups(sample).max() + 1 >= least else 1
+        sizes = np.bincount(number_groups(sample))
+        is_even = sizes.max(initial=0) <= limits.hottest * sample.size
+        return factor if is_even and len(sizes) >= least else 1
 
     def _has_proved_heavy(self, operator: Operator) -> bool:
         moving = sum(map(len, operator.state)) * THRESHOLDS.moving_seconds

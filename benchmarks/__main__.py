@@ -31,7 +31,7 @@ def main() -> int:
         metavar="PATTERN,...",
         type=lambda patterns: patterns.lower().split(","),
         default=["*"],
-        help="in nexmark and features, only these: q5,q7 or 'join*' (default: all)",
+        help="in nexmark, features and interfaces, only these: q5,q7 or 'join*' (default: all)",
     )
     args = parser.parse_args()
     for asked, choices in ((args.suite, known), (args.only, list(CONTESTANTS))):

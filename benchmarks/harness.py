@@ -126,7 +126,9 @@ def figure(results: Results, name: str, label: str, key: str | None = None) -> f
     return trial.cost if key is None else trial.figures[key]
 
 
-def lead(results: Results, label: str, peers: Sequence[str], least: float, key: str | None = None) -> Goal:
+def lead(
+    results: Results, label: str, peers: Sequence[str], least: float, key: str | None = None
+) -> Goal:
     """The goal of being `least` times as fast as the best of the peers. It needs them all."""
     costs = [figure(results, name, label, key) for name in (OURS, *peers)]
     ours, *theirs = [cost or math.nan for cost in costs]

@@ -10,6 +10,7 @@ _BYTEWAX = ("bytewax==0.21.1", "msgspec")
 CONTESTANTS: dict[str, tuple[str, ...]] = {
     # With nothing listed, it runs in the project's environment.
     "flowgraph": (),
+    "by_hand": (),
     "duckdb": (),
     "shapely": (),
     "confluent_kafka": (),

@@ -11,7 +11,8 @@ def latencies(trips: Sequence[tuple[int, float]]) -> Trial:
     """Sum up each event's number, as it arrived, and the seconds that it took."""
     seconds = [each for _, each in trips]
     numbers = [(number,) for number, _ in trips]
-    return Trial(percentile(seconds, 50), numbers, {"p99": percentile(seconds, 99)})
+    figures = {"p50": percentile(seconds, 50), "p99": percentile(seconds, 99)}
+    return Trial(figures["p50"], numbers, figures)
 
 
 class Echo:

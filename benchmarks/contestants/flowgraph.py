@@ -14,7 +14,7 @@ import shapely
 import flowgraph as fg
 from benchmarks.contestants.echo import latencies
 from benchmarks.contestants.routes import time_routes
-from benchmarks.trial import Trial, timed
+from benchmarks.trial import Rows, Trial, timed
 from benchmarks.workloads import START_MS
 from flowgraph.spatial import GeoSet
 
@@ -72,13 +72,16 @@ def traffic(query: str, path: Path, in_memory: bool) -> Trial:
 
 
 def traffic_trial(flow: fg.Flow, query: str) -> Trial:
-    seconds = asyncio.run(seconds_to_finish(flow, "agent"))
-    times, *others = flow[query].to_arrow().columns
+    return Trial(asyncio.run(seconds_to_finish(flow, "agent")), answer_of(flow[query]))
+
+
+def answer_of(view: fg.View) -> Rows:
+    times, *others = view.to_arrow().columns
     columns = [
         (times.cast(pa.int64()).to_numpy() // 1000).tolist(),
         *(c.to_pylist() for c in others),
     ]
-    return Trial(seconds, list(zip(*columns, strict=True)))
+    return list(zip(*columns, strict=True))
 
 
 def crossings(folder: Path, batch_size: int | None) -> Trial:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -24,6 +25,11 @@ class Agent(msgspec.Struct, gc=False):
 
 def batches(path: Path, in_memory: bool) -> Iterable[list[Agent]]:
     return _loaded(path) if in_memory else _decode(path)
+
+
+@functools.cache
+def as_dicts(path: Path) -> list[list[dict[str, Any]]]:
+    return [msgspec.to_builtins(each) for each in _loaded(path)]
 
 
 @functools.cache

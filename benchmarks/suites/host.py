@@ -1,16 +1,19 @@
 """What a flow at full load costs the app around it: holds of its event loop, and memory."""
 
 import asyncio
+import os
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import msgspec
 import psutil
 import pyarrow.parquet as pq
 
 import flowgraph as fg
-from benchmarks import workloads
+from benchmarks import kafka_cluster, workloads
 from benchmarks.contestants.flowgraph import TRAFFIC, crossings_flow, traffic_flow
 from benchmarks.contestants.rows import Agent
 from benchmarks.harness import OURS, Bench, Goal, figure, report
@@ -18,13 +21,14 @@ from benchmarks.suites.crossings import save_trucks
 from benchmarks.suites.traffic import save_agents
 from benchmarks.trial import Case, Trial, percentile
 
-BEAT = 0.001
+BEAT, IDLE_SECONDS = 0.001, 2
 
 
 def run(bench: Bench) -> None:
     if OURS in bench.only:
         report_holds(bench)
         report_memory(bench)
+        report_idle(bench)
 
 
 def report_holds(bench: Bench) -> None:
@@ -41,7 +45,8 @@ def report_holds(bench: Bench) -> None:
         results,
         lambda trial: f"{trial.figures['p99']:.1f} / {trial.cost:.1f}",
         [
-            Goal(f"Worst hold, {label}", figure(results, OURS, label), at_most=20, unit=" ms")
+            Goal(f"{name}, {label}", figure(results, OURS, label, key), at_most=most, unit=" ms")
+            for name, key, most in (("Hold at p99", "p99", 5), ("Worst hold", None, 20))
             for label in cases
         ],
     )
@@ -61,6 +66,24 @@ def report_memory(bench: Bench) -> None:
         results,
         lambda trial: f"{trial.figures['before']:.0f} / {trial.figures['after']:.0f}",
         [Goal(label, figure(results, OURS, label), at_most=1.05) for label in cases],
+    )
+
+
+def report_idle(bench: Bench) -> None:
+    cases = {
+        label: Case(f"{__name__}:idle", {"checkpoint": checkpoint, "broker": broker})
+        for label, checkpoint, broker in (
+            ("An input", None, False),
+            ("With a checkpoint", bench.folder / "idle", False),
+            ("Kafka", None, True),
+        )
+    }
+    results = bench.race([OURS], cases, runs=1)
+    report(
+        "CPU time of an idle flow, in percent of a core",
+        results,
+        lambda trial: f"{trial.cost:.2f}",
+        [Goal(f"Idle, {e}", figure(results, OURS, e), at_most=0.1, unit="%") for e in cases],
     )
 
 
@@ -160,3 +183,28 @@ def late(seconds: int) -> Trial:
             return growth(before, max(before, await feed(flow, range(seconds, 10 * seconds))))
 
     return asyncio.run(measure())
+
+
+def idle(checkpoint: Path | None, broker: bool) -> Trial:
+    """The broker is a process of its own, so that its time is not counted."""
+
+    async def measure(flow: fg.Flow) -> Trial:
+        flow.input("agent", Agent)
+        flow.sql(TRAFFIC["W1"])
+        async with flow:
+            await feed(flow, range(2))
+            await flow.sync()
+            await asyncio.sleep(1)
+            start = time.process_time()
+            await asyncio.sleep(IDLE_SECONDS)
+            return Trial(100 * (time.process_time() - start) / IDLE_SECONDS)
+
+    flow = fg.Flow(checkpoint=checkpoint)
+    if not broker:
+        return asyncio.run(measure(flow))
+    command = [sys.executable, "-m", kafka_cluster.__name__, os.devnull]
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as cluster:
+        assert cluster.stdout
+        url = f"kafka://{cluster.stdout.readline().strip()}/{kafka_cluster.TOPIC}"
+        flow.source("quiet", url, Agent, lateness="1s").view("heard")
+        return asyncio.run(measure(flow))

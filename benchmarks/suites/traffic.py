@@ -11,6 +11,7 @@ from benchmarks.harness import OURS, Bench, lead, report
 from benchmarks.trial import Case
 
 ENGINES = ("bytewax", "pathway", "flink")
+BY_HAND = ("bytewax_by_hand", "csp", "reactivex")
 
 
 def save_agents(bench: Bench, seconds: int) -> Path:
@@ -35,14 +36,15 @@ def run(bench: Bench) -> None:
         for origin in ("JSON Lines", "memory")
         for query in ("W1", "W2")
     }
-    results = bench.race((OURS, *ENGINES, "bytewax_by_hand", "csp", "reactivex", "duckdb"), cases)
+    results = bench.race((OURS, *ENGINES, *BY_HAND, "duckdb"), cases)
     bench.check(results, {label: traffic(**case.arguments).answer for label, case in cases.items()})
     goals = [
         lead(results, f"{query} {origin}", peers, least)
         for origin, peers, least in (
-            ("memory", ENGINES, 25),
-            ("memory", ("csp",), 1),
-            ("JSON Lines", ENGINES, 3),
+            ("memory", ("csp",), 2),
+            ("memory", ("duckdb",), 0.6),
+            ("JSON Lines", BY_HAND, 2),
+            ("JSON Lines", ENGINES, 5),
         )
         for query in ("W1", "W2")
     ]

@@ -2,8 +2,8 @@
 
 The log has every call since the last cut, and starts with those that set up the state of that
 moment. A call gives the same rows whenever it is made again. So when a worker or its machine is
-lost, new actors are sent the whole log, and of their answers only those are used that are still
-awaited. The rest of the flow notices nothing but the delay.
+lost, another takes its place, all are sent the whole log, and of their answers only those are used
+that are still awaited. The rest of the flow notices nothing but the delay.
 """
 
 import logging
@@ -128,7 +128,6 @@ class Crew:
 
     def _recover(self, loss: RayError) -> RayError | None:
         """Returns the loss that cut it short, if one did."""
-        kill(self._actors)
         self._losses += 1
         reason = " ".join(str(loss).split())
         if self._losses > MOST_LOSSES or self._is_closed:
@@ -137,8 +136,11 @@ class Crew:
                 f"The workers were lost {self._losses} times in a row. If they ran out of memory, "
                 f"use more of them or a lower memory=. Ray says: {reason:.1000}"
             ) from loss
-        _log.warning("A worker was lost. New ones catch up, and no result changes. %.200s", reason)
-        self._actors = recruit(self.workers)
+        _log.warning("A worker was lost. Another catches up, and no result changes. %.200s", reason)
+        roll = [self._submit(call, _held_refs)[0] for call in self._beginning]
+        lost = [actor for actor, ref in zip(self._actors, roll, strict=True) if _fetch([ref])[1]]
+        kill(lost)
+        self._actors = [recruit(1)[0] if each in lost else each for each in self._actors]
         self.stats.recoveries += 1
         try:
             return self._replay()

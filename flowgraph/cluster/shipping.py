@@ -4,7 +4,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import _lru_cache_wrapper, cache, lru_cache
 from operator import attrgetter
 from pathlib import Path
@@ -19,6 +19,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.expr import Call
 from flowgraph.plan.node import Node
+from flowgraph.plan.origin import Origin
 from flowgraph.runtime.clock import Wall
 from flowgraph.spatial.source import GeoSource
 
@@ -75,20 +76,10 @@ def unpack_all(pieces: Iterable[Packed]) -> Iterator[Batch]:
         yield unpack(*run)
 
 
-@dataclass(frozen=True, eq=False)
-class _Outline(Node):
-    """What an operator needs to know of an input, without all that lies behind that."""
-
-    is_finite: bool
-
-    @property
-    def finite(self) -> bool:
-        return self.is_finite
-
-
 def _outline(is_finite: bool, traits: Sequence[object]) -> Node:
-    node = _Outline((), is_finite)
-    vars(node).update(zip(_TRAITS, traits, strict=True))
+    """What an operator needs to know of an input, without all that lies behind that."""
+    node, live = Node(()), [] if is_finite else [Origin("", pa.schema([]), None)]
+    vars(node).update(zip(_TRAITS, traits, strict=True), origins=frozenset(live))
     return node
 
 

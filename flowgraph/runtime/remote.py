@@ -23,7 +23,7 @@ class ClusterStats:
     driver_bytes: int = 0
     """Of those that went to a worker from the flow's own process, or back."""
     recoveries: int = 0
-    """How often the workers have been replaced, as one of them was lost."""
+    """How often lost workers have been replaced."""
 
 
 class Cluster:

@@ -19,7 +19,7 @@ async def test_sql_cases(workers):
 
 def test_random_queries(workers):
     examples = []
-    tally = campaign(5 * workers, 10 + workers, examples.append, examples=1, seconds=5)
+    tally = campaign(15, 10 + workers, examples.append, examples=1, seconds=5)
     assert not tally.faults, "\n".join(examples)
     assert tally.counts["comparisons with rows"] > 10
 

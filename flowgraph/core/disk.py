@@ -7,7 +7,7 @@ import weakref
 from collections import defaultdict
 from copy import copy
 from pathlib import Path
-from time import monotonic
+from time import process_time
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import Batch, Column
 from flowgraph.core.errors import SpillError
 
-_TRIM_SECONDS = 0.05
+_TRIM_SECONDS = 0.02
 
 
 def serialized(batch: Batch) -> pa.Buffer:
@@ -172,10 +172,10 @@ class Disk:
 
     def trim(self) -> None:
         """Have Arrow's allocator and malloc give back what they keep for later."""
-        if monotonic() > self._shared.trimmed_at + _TRIM_SECONDS:
+        if process_time() > self._shared.trimmed_at + _TRIM_SECONDS:
             pa.default_memory_pool().release_unused()
             pa.system_memory_pool().release_unused()
-            self._shared.trimmed_at = monotonic()
+            self._shared.trimmed_at = process_time()
 
 
 def _default_folder() -> Path:

@@ -57,9 +57,12 @@ class Table:
 
     def read(self) -> Batch:
         parts = list(self.parts)
-        rows = consolidated(parts).compact() if len(parts) > 1 else parts[0].compact()
-        if len(parts) > 1 and not disk_of(parts):
-            self.fold(parts, [rows])
+        if disk_of(parts):  # Even a single part may be several, joined.
+            rows = consolidated([each.compact() for each in parts])
+        else:
+            if len(parts) > 1:
+                self.fold(parts, [consolidated(parts)])
+            rows = self.parts[0]
         return sort(rows.expanded().weighted(None), self._order)
 
     def pieces(self) -> Iterator[Batch]:

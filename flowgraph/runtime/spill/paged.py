@@ -22,7 +22,7 @@ from flowgraph.runtime.spill.trees import park, unpark
 from flowgraph.runtime.spill.wrapper import Room, Wrapper, weight
 
 _MOST_SHARDS = 2**24
-_STRIDE, _FEW = 4, 16
+_STRIDE, _PASSES, _FEW = 4, 4, 16
 
 
 @dataclass(eq=False)
@@ -73,11 +73,9 @@ class Paged(Wrapper):
         self._waiting_bytes, self._tally, self._is_new = 0, _Tally(), bool(operators)
         self.state = (self._tally,)
         self._shards = [_Shard(place, len(operators)) for place in range(len(operators))]
-        for shard, operator in zip(list(self._shards), operators, strict=True):
+        for shard, operator in zip(self._shards, operators, strict=True):
             self._note(shard, operator)
-            if self._is_too_large(shard):
-                self._split(shard, _STRIDE)
-        self._evict()
+        self._evict(0)
 
     def save(self) -> Saved:
         shards = [
@@ -140,16 +138,17 @@ class Paged(Wrapper):
         due.sort(key=self._hot.__contains__)
         while due:
             self._note(shard := due.pop(), self._read(shard))
-            yield from self._feed(shard, watermarks)
+            if not self._is_too_large(shard):
+                yield from self._feed(shard, watermarks)
             if self._is_too_large(shard):
-                unread = sum(rows.size for queue in shard.inbox.values() for rows in queue)
-                heirs = self._split(shard, 1 + unread // max(1, shard.rows))
-                due += (each for each in heirs if moved or each.inbox)
+                due += (each for each in self._split(shard) if moved or each.inbox)
             else:
-                yield from (operator := self._hot[shard][0]).on_step(watermarks)
-                self._note(shard, operator, watermarks)
-            self._evict()
+                yield from self._hot[shard][0].on_step(watermarks)
+                self._note(shard, self._hot[shard][0], watermarks)
+            self._evict(self._room.budget.share(self._room) - 2 * self._disk.piece)
+            self._disk.trim()
         self._watermarks, self._is_new = list(map(int, watermarks)), False
+        self.stride = max(self.stride, _STRIDE * self._tally.rows)
 
     def _feed(self, shard: _Shard, watermarks: Sequence[int]) -> Output:
         """It stops early if the shard must be split. A table that is looked up goes first."""
@@ -177,27 +176,32 @@ class Paged(Wrapper):
     def _shard_bytes(self) -> int:
         return max(self._disk.piece // 2, 2 * LIMITS.least_piece)
 
-    def _split(self, shard: _Shard, growth: int) -> list[_Shard]:
-        """It is expected to grow so many times."""
-        operator, nbytes = self._hot.pop(shard)
-        self._tally.rows -= shard.rows
-        self._tally.nbytes -= nbytes
-        wanted = nbytes * growth // self._shard_bytes
+    def _split(self, shard: _Shard) -> list[_Shard]:
+        """New tables have much room to spare, so a few are made at a time, from a copy on disk."""
+        unread = sum(rows.size for queue in shard.inbox.values() for rows in queue)
+        wanted = self._hot[shard][1] * (1 + unread // shard.rows) // self._shard_bytes
         factor = min(LIMITS.fan, 2 << wanted.bit_length())
         first, count = shard.place * factor, shard.count * factor
-        operators = [self._sharding.make() for _ in range(factor)]
-        operator.divide(Heirs(operators, first, count))
         heirs = [_Shard(first + each, count, lag=shard.lag) for each in range(factor)]
+        at_once = max(factor // _PASSES, min(factor, _PASSES))
+        for start in range(0, factor, at_once):
+            self._evict(0)
+            self._bequeath(shard, heirs[start : start + at_once])
         at = self._shards.index(shard)
         self._shards[at : at + 1] = heirs
-        for heir, own in zip(heirs, operators, strict=True):
-            self._note(heir, own)
-            if 4 * heir.rows > 3 * shard.rows:
-                heir.stuck = heir.rows
-                self._room.budget.insist(self._room.name, self._hot[heir][1])
+        self._tally.rows -= shard.rows
         for port, queue in shard.inbox.items():
             self._deal(port, _drained(queue), heirs, self._disk.park)
         return heirs
+
+    def _bequeath(self, shard: _Shard, heirs: Sequence[_Shard]) -> None:
+        operators = [self._sharding.make() for _ in heirs]
+        self._read(shard).divide(Heirs(operators, heirs[0].place, heirs[0].count))
+        for heir, operator in zip(heirs, operators, strict=True):
+            self._note(heir, operator)
+            if 4 * heir.rows > 3 * shard.rows:
+                heir.stuck = heir.rows
+                self._room.budget.insist(self._room.name, weight(operator))
 
     def _deal_waiting(self, put: Callable[[Batch], Batch]) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [[] for _ in self._ports], 0
@@ -225,14 +229,12 @@ class Paged(Wrapper):
         self._tally.rows += rows - shard.rows
         self._hot[shard], shard.rows, shard.saved = (operator, nbytes), rows, None
         shard.recalls = [operator.recalls, *map(operator.recalls_input, self._ports)]
-        self.stride = max(self.stride, _STRIDE * self._tally.rows)
         if marks:
             own = int(operator.watermark(marks))
             shard.lag = own if own < self._blank.watermark(marks) else END
 
-    def _evict(self) -> None:
-        share = self._room.budget.share(self._room) - self._disk.piece
-        while self._hot and self._tally.nbytes > share:
+    def _evict(self, nbytes_left: int) -> None:
+        while self._hot and (nbytes_left <= 0 or self._tally.nbytes > nbytes_left):
             operator, nbytes = self._hot[shard := next(iter(self._hot))]
             shard.saved = park(operator.save(), self._disk)
             self._tally.nbytes -= nbytes

@@ -52,7 +52,7 @@ def connect(address: str | None = None) -> int:
 
 def _join(address: str) -> None:
     import ray
-    from ray._private import ray_constants
+    from ray._private import ray_constants, worker
     from ray._private.authentication_test_utils import reset_auth_token_state
 
     # Ray reads these settings as it is imported, which may be before a local cluster made them.
@@ -60,6 +60,7 @@ def _join(address: str) -> None:
     is_local = not ray_constants.env_bool(ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, True)
     ray_constants.ENABLE_RAY_CLUSTER &= not is_local
     own = {"_node_ip_address": LOOPBACK} if is_local else {}
+    worker._worker_logs_enabled = False  # It tells of a lost worker on stdout, which may be a sink.
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (ConnectionError, ValueError) as error:

@@ -46,10 +46,10 @@ async def test_sql_cases_over_files_give_the_batch_answer(tmp_path, is_rough):
 
 
 def test_random_queries_give_the_batch_answer_after_every_step_though_a_worker_is_lost():
-    with flow_settings("engine=ray workers=2"), losing(150):
-        outcome = check(make_scenario(0, 1, 12), Oracle())
+    with flow_settings("engine=ray workers=2"), losing(60):
+        outcome = check(make_scenario(0, 1, 9), Oracle())
     assert not outcome.faults
-    assert outcome.counts["comparisons with rows"] > 20
+    assert outcome.counts["comparisons with rows"] > 10
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import flowgraph as fg
@@ -20,19 +21,15 @@ SCRIPT = """
 SCHEMA = {"ts": int, "k": int, "v": int, "s": str}
 
 
-def make_rows(size):
+def make_table(size):
     draw = np.random.default_rng(0)
     times = 1_700_000_000_000 + np.arange(size) * 100 - draw.exponential(300, size).astype(int)
-    columns = (
-        times,
-        draw.integers(0, 9, size),
-        draw.integers(0, 40, size),
-        draw.choice([*"12x"], size),
-    )
-    return [
-        dict(zip(SCHEMA, row, strict=True))
-        for row in zip(*(e.tolist() for e in columns), strict=True)
-    ]
+    others = draw.integers(0, 9, size), draw.integers(0, 40, size), draw.choice([*"12x"], size)
+    return pa.table([times, *others], [*SCHEMA])
+
+
+def make_rows(size):
+    return make_table(size).to_pylist()
 
 
 def write(path, rows):
@@ -77,16 +74,18 @@ async def test_many_files_give_the_same_rows_rejections_and_errors(
     assert flow.stats().cluster.driver_bytes < flow.stats().cluster.exchanged_bytes
 
 
+def lose_reader(crew):
+    kill_worker(crew, 0)
+
+
 async def test_a_long_file_is_read_on_after_its_reader_is_lost(tmp_path):
-    path = write(tmp_path / "long.csv", make_rows(700_000))
-    with patch("flowgraph.cluster.pump.LONG_BYTES", 1000), losing(1, method="read", lose=lose_all):
+    pyarrow.csv.write_csv(make_table(700_000), path := str(tmp_path / "long.csv"))
+    with (
+        patch("flowgraph.cluster.pump.LONG_BYTES", 1000),
+        losing(1, method="read", lose=lose_reader),
+    ):
         flow = await compare(path, lateness="3s")
     assert flow.stats().cluster.driver_bytes < 700_000  # No row went by way of the driver.
-
-
-def lose_all(crew):
-    for number in range(crew.workers):
-        kill_worker(crew, number)
 
 
 async def test_a_file_that_a_worker_cannot_read_is_named(tmp_path):

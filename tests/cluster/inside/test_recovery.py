@@ -66,7 +66,7 @@ async def follow(subscription):
 
 
 async def test_a_lost_machine_changes_nothing_for_views_subscribers_or_sinks(
-    ray_cluster, tmp_path, caplog
+    ray_cluster, tmp_path, caplog, capfd
 ):
     fleet = Fleet(flow := on_ray(checkpoint=tmp_path / "state"))
     flow.sink("events", tmp_path / "events.jsonl")
@@ -89,6 +89,7 @@ async def test_a_lost_machine_changes_nothing_for_views_subscribers_or_sinks(
         (e["truck"], e["event"]) for e in flow["events"].to_dicts()
     )
     assert "A worker was lost" in caplog.text
+    assert capfd.readouterr().out == ""
 
 
 async def test_with_no_checkpoint_the_log_stays_short_and_queries_can_be_added():

@@ -149,7 +149,7 @@ class GeoSet(ChangingSet):
     def _ipython_display_(self) -> None:
         from flowgraph.live.map import geoset_map
 
-        geoset_map(self)._ipython_display_()
+        geoset_map(self)._ipython_display_(self)
 
     @property
     def ids(self) -> pa.Array:

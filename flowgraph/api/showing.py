@@ -49,4 +49,4 @@ class Showing:
     def _ipython_display_(self) -> None:
         from flowgraph.live.graph import graph
 
-        graph(cast("Flow", self))._ipython_display_()
+        graph(cast("Flow", self))._ipython_display_(self)

@@ -33,7 +33,7 @@ class View(Table):
     def _ipython_display_(self) -> None:
         from flowgraph.live.table import table
 
-        table(self)._ipython_display_()
+        table(self)._ipython_display_(self)
 
     @property
     def schema(self) -> pa.Schema:

@@ -16,11 +16,11 @@ from flowgraph.core.types import FLOAT
 from flowgraph.live.feed import Feed, Look, Panel, State
 from flowgraph.live.reading import (
     current,
-    first,
     floats,
     is_quantity,
     is_time,
     look_at,
+    mishap,
     number_column,
     order_of,
     place_of,
@@ -49,8 +49,9 @@ def chart(
         if (now := current(view)) is not plot.view or now.schema is not plot.schema:
             plot = Plot.of(now, x, y, by, kind)
         if plot.kind == "bar":
-            return look_at(now, _BARS, partial(plot.bars, now.count))
-        return look_at(now, _ROWS_OF_LINES, plot.lines)
+            order = order_of(now) or [SortKey(plot.ys[0], descending=True)]
+            return look_at(now, _BARS, partial(plot.bars, now.count), order)
+        return look_at(now, _ROWS_OF_LINES, plot.lines, [SortKey(plot.x, descending=True)])
 
     return Panel("chart", (Feed(look),), view._run)
 
@@ -103,21 +104,18 @@ class Plot:
 
     def bars(self, count: int, rows: Batch) -> State:
         view, [y] = self.view, self.ys
-        if not view.grows:
-            rows = first(rows, order_of(view) or [SortKey(y, descending=True)], _BARS)
         note = f"{view.schema.names[y]} by {view.schema.names[self.x]}"
+        note += f" · {extent(view, count, rows.size)}" * (count > rows.size)
         return {
             "kind": "bars",
             "title": view.name,
-            "note": note + f" · {extent(view, count, rows.size)}" * (count > rows.size),
+            "note": note + mishap(view),
             "labels": texts(rows.column(self.x)),
             "values": floats(rows.column(y)).tolist(),
         }
 
     def lines(self, rows: Batch) -> State:
         view, names = self.view, self.view.schema.names
-        if not view.grows:
-            rows = first(rows, [SortKey(self.x, descending=True)], _ROWS_OF_LINES)
         xs = floats(rows.column(self.x))
         distinct = np.unique(xs[np.isfinite(xs)])
         by, points = self._split(len(distinct) < np.isfinite(xs).sum()), distinct[-_POINTS:]
@@ -138,7 +136,7 @@ class Plot:
             ]
             note += f" by {names[by]}"
             note += f" · first {_LINES} of {len(groups):,}" if len(groups) > _LINES else ""
-        series = []
+        series, note = [], note + mishap(view)
         for name, heights, at in lines:
             line = np.full(len(points), np.nan)
             line[at] = heights

@@ -25,7 +25,7 @@ from flowgraph.live import STATIC
 from flowgraph.live.chart import chart, suits_a_chart
 from flowgraph.live.feed import FRAME_SECONDS, Feed, Look, Panel, State
 from flowgraph.live.graph import graph
-from flowgraph.live.guard import refusal
+from flowgraph.live.guard import host_name, refusal
 from flowgraph.live.metrics import Figures
 from flowgraph.live.scene import Scene
 from flowgraph.live.table import table
@@ -44,7 +44,7 @@ class Dashboard:
         self, flow: "Flow", title: str, hosts: Iterable[str], map_options: Mapping[str, Any]
     ) -> None:
         self._flow, self._title, self._map_options = flow, title, map_options
-        self._hosts = {each.lower() for each in ([hosts] if isinstance(hosts, str) else hosts)}
+        self._hosts = {host_name(each) for each in ([hosts] if isinstance(hosts, str) else hosts)}
         self._panels = {
             "index": Panel("index", (Feed(self._look_at_views),)),
             "graph": graph(flow),

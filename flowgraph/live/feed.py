@@ -5,6 +5,7 @@ Nothing is queued and nothing subscribes, so a browser can neither hold a flow b
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from weakref import WeakSet
 
 import msgspec
+import psutil
 
 from flowgraph.core.text import spell
 from flowgraph.runtime.run import Run
@@ -96,12 +98,17 @@ class Feed:
         if made.json != self.json:
             self.state, self.json = made.state, made.json
         # One slow turn, such as the first, says little of the next.
-        cost, self._seconds = min(made.seconds, self._seconds), made.seconds
+        cost, self._seconds = min(made.seconds, self._seconds) * _crowding(), made.seconds
         period, now = max(FRAME_SECONDS, cost / _SHARE_OF_ONE), monotonic()
         self._load, self._due = cost / period, now
         load = sum(each._load for each in self._all if each._due > now - 1)
         # Callers come once a frame, so half a frame early is as near as half a frame late.
         self._due = self._begun + period * max(1, load / _SHARE_OF_ALL) - FRAME_SECONDS / 2
+
+
+def _crowding() -> float:
+    """How many threads want each core. On a busy machine the flow has only a part of one."""
+    return max(1, psutil.getloadavg()[0] / (os.cpu_count() or 1))
 
 
 def _make(look: Look, spent: float) -> _Made:
@@ -136,7 +143,8 @@ class Panel:
     def __repr__(self) -> str:
         return f"<live {self.kind}: show it in a notebook>"
 
-    def _ipython_display_(self) -> None:
+    def _ipython_display_(self, subject: object = None) -> None:
+        """A terminal shows the `repr` of what it is a picture of."""
         from flowgraph.live.notebook import show
 
-        show(self)
+        show(self, repr(self if subject is None else subject))

@@ -7,6 +7,11 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 
 
+def host_name(given: str) -> str:
+    """People also write it with a port, or as a URL."""
+    return urlsplit(given if "//" in given else f"//{given}").hostname or given
+
+
 def refusal(headers: Headers, hosts: Container[str]) -> str | None:
     """Why a request is refused, if it is. `hosts` are the names that may be used, in lower case."""
     host, origin = headers.get("host", "").lower(), headers.get("origin")

@@ -22,12 +22,12 @@ _UNANSWERED_WHILE_BUSY = 3000
 _STILL_SECONDS, _STILL_SHARE = 1, 0.005
 
 
-def show(panel: Panel) -> None:
+def show(panel: Panel, text: str) -> None:
     for feed in panel.feeds:
         feed.refresh()
     if not (cells := notebook_cells()) or not find_spec("anywidget"):
         hint = "<p>To see this live, use Jupyter with flowgraph's notebook extra.</p>"
-        _display({"text/html": still(panel) + hint, "text/plain": f"<{panel.kind}>"})
+        _display({"text/html": still(panel) + hint, "text/plain": text})
         return
     from flowgraph.live.widget import Widget
 

@@ -1,6 +1,7 @@
 """Reading a view for a picture: references are taken on the loop, and the work is done later."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from flowgraph.core.pyvalues import python_values
 from flowgraph.core.text import spell
 from flowgraph.core.types import DATE, FLOAT, INTEGER, TIMESTAMP
 from flowgraph.live.feed import Look, State
-from flowgraph.runtime.content import Log, consolidated
+from flowgraph.runtime.content import Log
+from flowgraph.runtime.spill.buckets import consolidated, disk_of, netted
 
 if TYPE_CHECKING:
     from flowgraph.api import View
 
-_FEW_ROWS = 8192
+_FEW_CELLS = 16_384
 _LONGEST_TEXT = 300
 
 
@@ -34,18 +36,36 @@ def order_of(view: "View") -> Sequence[SortKey]:
     return view._query.order if view._query else ()
 
 
-def look_at(view: "View", newest: int, make: Callable[[Batch], State]) -> Look:
-    """`make` gets the newest rows of a view that grows, or all of any other, weighted and in no
-    order.
+def look_at(
+    view: "View", most: int, make: Callable[[Batch], State], order: Sequence[SortKey] | None = None
+) -> Look:
+    """`make` gets the newest rows of a view that grows, and the first in `order` of any other.
+
+    With no order it gets all, weighted, unless they are too many for memory.
     """
     with view._run.sequencer.publishing:
         if isinstance(content := view._published.content, Log):
-            parts, version = content.read(newest), (content, content.count)
+            parts, version, order = content.read(most), (content, content.count), None
         else:
             parts = list(content.parts)
             version = content, parts[-1]  # type: ignore[assignment]
-    is_slow = sum(each.size for each in parts) > _FEW_ROWS
-    return Look(version, lambda: make(consolidated(parts)), is_slow)
+
+    def read() -> Batch:
+        if not disk_of(parts):
+            return consolidated(parts) if order is None else first(consolidated(parts), order, most)
+        leading = partial(first, order=order or (), limit=most)
+        pieces = map(leading, netted(parts))
+        return reduce(lambda *both: leading(Batch.concat(both)), pieces, parts[0].slice(0, 0))
+
+    is_slow = sum(each.size for each in parts) * len(view.schema) > _FEW_CELLS
+    return Look((version, mishap(view)), lambda: make(read()), is_slow)
+
+
+def mishap(view: "View") -> str:
+    """Why it stands still, as the end of a note."""
+    if view._flow and view.name not in view._flow:
+        return " · dropped"
+    return " · the flow has failed" if view._run.engine and view._run.engine.error else ""
 
 
 def first(rows: Batch, order: Sequence[SortKey], limit: int) -> Batch:
@@ -73,7 +93,7 @@ def number_column(view: "View", option: str, name: str | None, used: Iterable[in
     numbers = [at for at, type_ in enumerate(view.schema.types) if is_quantity(type_)]
     free = [at for at in numbers if at not in set(used)]
     if name is None and not free:
-        raise PlanError(f"{view.name} has no column of numbers for {option}. Select one.")
+        raise PlanError(f"{view.name} has no column of numbers left for {option}. Select one.")
     if (place := free[-1] if name is None else place_of(view, option, name)) not in numbers:
         raise PlanError(f"{option}: {view.name}.{name} holds no numbers. Choose one that does.")
     return place

@@ -92,7 +92,8 @@ def _lines(state: State) -> str:
         low, high = known.min(), known.max()
         across = 70 + 640 * (xs - xs[0]) / (xs[-1] - xs[0] or 1)
         for number, (line, heights) in enumerate(zip(state["series"], ys, strict=True)):
-            points = np.column_stack([across, 200 - 170 * (heights - low) / (high - low or 1)])
+            shares = (heights / 2 - low / 2) / (high / 2 - low / 2 or 1)  # Halves cannot overflow.
+            points = np.column_stack([across, 200 - 170 * shares])
             path, colour = _path(points[np.isfinite(heights)]), _COLOURS[number % len(_COLOURS)]
             marks += [f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="2"/>']
             marks += [_text(70 + 108 * number, 12, line["name"][:16], colour=colour)]

@@ -11,10 +11,10 @@ from flowgraph.core.text import counted
 from flowgraph.live.feed import Feed, Look, Panel, State
 from flowgraph.live.reading import (
     current,
-    first,
     is_quantity,
     is_time,
     look_at,
+    mishap,
     order_of,
     spelled,
     values,
@@ -40,8 +40,7 @@ def _look(view: "View") -> Look:
     count = view.count
 
     def make(rows: Batch) -> State:
-        newest_first = np.arange(rows.size)[::-1].copy()
-        rows = rows.take(newest_first) if view.grows else first(rows, order_of(view), _ROWS)
+        rows = rows.take(np.arange(rows.size)[::-1].copy()) if view.grows else rows
         columns = [
             {
                 "name": each.name,
@@ -51,10 +50,10 @@ def _look(view: "View") -> Look:
             }
             for each, column in zip(view.schema, rows.columns(), strict=False)
         ]
-        note = extent(view, count, rows.size)
+        note = extent(view, count, rows.size) + mishap(view)
         return {"kind": "table", "title": view.name, "note": note, "columns": columns}
 
-    return look_at(view, _ROWS, make)
+    return look_at(view, _ROWS, make, order_of(view))
 
 
 def _cells(column: pa.Array) -> list[float | str | None]:

@@ -6,11 +6,13 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 
-@pytest.fixture(autouse=True)
-def own_jupyter(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def own_jupyter(tmp_path_factory):
     """No test reads or writes the user's settings."""
-    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
-        monkeypatch.setenv(name, str(tmp_path / name))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name)))
+        yield
 
 
 @pytest.fixture
@@ -22,7 +24,8 @@ async def page():
     expect.set_options(timeout=60_000)
     errors, urls = [], []
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
+        # A GPU that is emulated costs more than none.
+        browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
         page = await browser.new_page(viewport={"width": 1400, "height": 2400})
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
         page.on("pageerror", lambda error: errors.append(error.stack))

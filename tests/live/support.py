@@ -9,11 +9,11 @@ HOSTILE = '<script>window.hacked=1</script><img src=x onerror="window.hacked=1">
 NOON = datetime(2025, 1, 1, 12, tzinfo=UTC)
 
 
-def trucks_flow():
+def trucks_flow(**order):
     """Two towns side by side, of which the western has a hostile name."""
     towns = fg.GeoSet({HOSTILE: shapely.box(0, 0, 1, 1), "East": shapely.box(1, 0, 2, 1)})
     flow, columns = fg.Flow(), {"ts": datetime, "truck": str, "lon": float, "lat": float}
-    pings = flow.input("pings", columns, in_order_per="truck")
+    pings = flow.input("pings", columns, **order or {"in_order_per": "truck"})
     flow.source("towns", towns)
     flow.sql("""
         CREATE VIEW events AS SELECT * FROM crossings(pings, towns, key => truck);

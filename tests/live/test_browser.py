@@ -25,7 +25,7 @@ flow, pings = trucks_flow()
 async def drive(pings):
     for second in range(5000):
         await pings.send(ping(second))
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.4)
 
 await flow.start()
 driving = asyncio.create_task(drive(pings))
@@ -93,6 +93,7 @@ async def lab(tmp_path):
         *("--port=0", f"--IdentityProvider.token={token}", f"--ServerApp.root_dir={tmp_path}"),
         *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LanguageServerManager.autodetect=False",
         stderr=asyncio.subprocess.PIPE,
     )
     log = await process.stderr.readuntil(b"Use Control-C")
@@ -107,7 +108,8 @@ async def choose(page, menu, *items):
         await page.get_by_role("menu").get_by_text(item, exact=True).click()
 
 
-async def test_widgets_change_after_their_cells_have_returned(page, lab, tmp_path):
+async def test_widgets_change_after_their_cells_have_returned(lab, page, tmp_path):
+    """`page` comes last, so that it closes before its server does."""
     sources = [START, 'flow["entries"].plot()', 'flow.show_map(shade="entries")']
     sources += ["%%flowgraph\nCREATE VIEW later AS SELECT ts, region_id FROM events", "'returned'"]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}

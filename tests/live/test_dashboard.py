@@ -11,7 +11,8 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 import flowgraph as fg
-from tests.live.support import ping, trucks_flow
+from flowgraph.live.graph import graph
+from tests.live.support import ping, states, trucks_flow
 
 
 def client(app):
@@ -46,6 +47,35 @@ async def test_host_and_origin_are_checked_everywhere(host, origin, status):
         for path in ("/", "/metrics", "/static/page.js"):
             assert (await http.get(path, headers=headers)).status_code == status
         assert (await http.post("/")).status_code == 405
+
+
+@pytest.mark.parametrize("name", ["ops.example:8443", "https://Ops.example/flow"])
+async def test_a_host_may_be_given_with_its_port_or_as_a_url(name):
+    async with client(fg.Flow().dashboard(hosts=name)) as http:
+        assert (await http.get("/metrics", headers={"Host": "ops.example:8443"})).status_code == 200
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    with pytest.raises(fg.PlanError, match="Install flowgraph's ui extra"):
+        fg.Flow().dashboard()
+
+
+async def test_a_password_reaches_neither_the_page_nor_the_metrics():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        flow, url = fg.Flow(), f"redis://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}/"
+        flow.source("t", url + "in", {"n": int})
+        flow.sink(flow.sql("FROM t"), url + "out")
+        running = asyncio.create_task(flow.run())
+        while not (shown := (await states(graph(flow)))["graph"])["alerts"]:
+            await asyncio.sleep(0.01)
+        async with client(flow.dashboard()) as http:
+            text = (await http.get("/metrics")).text
+        running.cancel()
+        await asyncio.wait([running])
+    assert 'sink="redis://me:***@' in text
+    assert "hunter2" not in text + json.dumps(shown)
 
 
 async def test_health_fails_for_a_dead_flow():

@@ -41,14 +41,51 @@ flow["total"]
 LEFT = """
 await asyncio.sleep(0.5)
 gc.collect()
-names = [task.get_name() for task in asyncio.all_tasks()]
+names = [task.get_name() for task in asyncio.all_tasks() - earlier]
 print([bool(each()) for each in made], names.count("flowgraph"), names.count("flowgraph widget"))
+"""
+KEEP = """
+import asyncio
+import flowgraph as fg
+from flowgraph.live import cells
+
+written, started = [], {}
+
+async def write(row):
+    await asyncio.sleep(0.01 if row.n >= 0 else 3600)
+    written.append(row.n)
+
+async def launch(name, values=(), **options):
+    flow = fg.Flow(**options)
+    numbers = flow.input("numbers", {"n": int})
+    flow.sink(flow.sql("FROM numbers"), write)
+    await flow.start()
+    started.setdefault(name, []).append(flow)
+    await numbers.send_many([(n,) for n in values])
+    return flow
+
+def report(name):
+    print(*(each.stats().status for each in started[name]))
 """
 
 
-def execute(notebook):
-    """The text of each code cell's outputs."""
-    NotebookClient(notebook, resources={"metadata": {"path": EXAMPLES}}).execute()
+@pytest.fixture(scope="module")
+def kernel(own_jupyter):
+    """One for all, since it is slow to start."""
+    client = NotebookClient(nbformat.v4.new_notebook(), resources={"metadata": {"path": EXAMPLES}})
+    with client.setup_kernel():
+        yield client
+
+
+def notebook_of(*sources):
+    return nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
+
+
+def execute(kernel, notebook):
+    """The text of each code cell's outputs. It starts with no variables."""
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    kernel.nb = notebook
+    kernel.execute(cleanup_kc=False)
     outputs = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
     assert not [each for cell in outputs for each in cell if each.get("name") == "stderr"]
     return [
@@ -58,24 +95,69 @@ def execute(notebook):
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_tutorial_runs_and_leaves_stills(path):
+def test_a_tutorial_runs_and_leaves_stills(kernel, path):
     notebook = nbformat.read(path, 4)
     notebook.cells.append(nbformat.v4.new_code_cell("await flow.stop()\nawait asyncio.sleep(0.6)"))
-    text = "".join(execute(notebook))
+    text = "".join(execute(kernel, notebook))
     assert "cannot be shown" not in text
     for each in SHOWN[path.stem]:
         assert each in text
 
 
-def test_running_a_cell_again_replaces_what_it_made():
+def test_running_a_cell_again_replaces_what_it_made(kernel):
     add = "%%flowgraph\nSELECT n FROM numbers; CREATE VIEW most AS SELECT max(n) FROM numbers"
     again = "await flow.start()\nprint(*flow.views)"
-    cells = map(
-        nbformat.v4.new_code_cell, [START, START, START + "# Edited", LEFT, add, add, again]
-    )
-    *_, left, _, _, views = execute(nbformat.v4.new_notebook(cells=list(cells)))
+    first = "import asyncio\nearlier = asyncio.all_tasks()"
+    notebook = notebook_of(first, START, START, START + "# Edited", LEFT, add, add, again)
+    *_, left, _, _, views = execute(kernel, notebook)
     assert left == "[False, False, True] 1 1\n"
     assert len(views.split()) == 3
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_a_replaced_flow_flushes_its_sinks_and_frees_its_checkpoint(
+    kernel, has_checkpoint, tmp_path
+):
+    folder = str(tmp_path) if has_checkpoint else None
+    cell = f"flow = await launch('a', range(20), checkpoint={folder!r})"
+    last = "await flow.stop()\nprint(written)"
+    assert execute(kernel, notebook_of(KEEP, cell, cell, last))[-1] == f"{[*range(20)] * 2}\n"
+
+
+def test_a_replaced_flow_that_is_stuck_is_cancelled_with_a_warning(kernel):
+    setup = """
+        import logging, sys
+        patience, cells.PATIENCE_SECONDS = cells.PATIENCE_SECONDS, 0.1
+        logging.getLogger("flowgraph").addHandler(handler := logging.StreamHandler(sys.stdout))
+        values = [[], [-1]]
+    """
+    cell = "flow = await launch('a', values.pop())"
+    last = """
+        cells.PATIENCE_SECONDS = patience
+        logging.getLogger("flowgraph").removeHandler(handler)
+        report('a')
+    """
+    *_, said, left = execute(kernel, notebook_of(KEEP, setup, cell, cell, last))
+    assert "its sinks may lack rows" in said
+    assert left == "ended running\n"
+
+
+def test_flows_that_are_put_aside_run_on(kernel):
+    loop = """
+        for _ in range(2):
+            flow = fg.Flow()
+            started.setdefault('loop', []).append(flow)
+            await flow.start()
+    """
+    pair = "await asyncio.gather(launch('pair'), launch('pair'));"
+    one, listed = "one = await launch('one')", "two = await launch('listed')"
+    sources = [loop, pair, pair, one, "kept = one", one, listed, "flows = {'a': two}", listed]
+    last = "for name in started:\n    report(name)"
+    assert execute(kernel, notebook_of(KEEP, *sources, last))[-1].splitlines() == [
+        "running running",
+        "ended ended running running",
+        *["running running"] * 2,
+    ]
 
 
 async def test_frames_stop_until_a_browser_answers(monkeypatch):

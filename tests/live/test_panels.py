@@ -1,4 +1,5 @@
 import base64
+import os
 import re
 import threading
 from datetime import datetime, timedelta
@@ -16,6 +17,7 @@ from flowgraph.live.map import geoset_map
 from flowgraph.live.scene import MOST_EVENTS, EventTap, Scene
 from flowgraph.live.still import still
 from flowgraph.live.table import table
+from tests.flow_settings import flow_settings
 from tests.live.support import HOSTILE, NOON, ping, states, trucks_flow
 
 
@@ -51,6 +53,32 @@ async def test_a_growing_table_shows_its_newest_values_exactly():
     shown = (await states(table(await view_of("FROM t", **values))))["table"]
     cells = [column["cells"] for column in shown["columns"]]
     assert cells == [["4611686018427387905", "1"], [0.25, "nan"], [None, "[a]"]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n", [[], [None, None], [np.nan, np.inf], [1e308, -1e308]], ids=str)
+@pytest.mark.parametrize("query", ["FROM t", "FROM t ORDER BY n"])
+async def test_odd_values_can_be_shown(query, n):
+    ts = pa.array([NOON, NOON + timedelta(seconds=1)][: len(n)], pa.timestamp("us", "UTC"))
+    nested = pa.array([[{"a": 1}], None][: len(n)], pa.list_(pa.struct({"a": pa.int64()})))
+    view = await view_of(query, ts=ts, nested=nested, n=pa.array(n, pa.float64()))
+    panels = {"table": table(view), "lines": view.plot(by="nested"), "bars": view.plot(kind="bar")}
+    for kind, panel in (*panels.items(), ("lines", view.plot(kind="line"))):
+        assert list(await states(panel)) == [kind]
+        assert view.name in still(panel)
+
+
+async def test_a_wide_table_is_made_off_the_loop():
+    view = await view_of("FROM t", **{f"c{each}": np.arange(30) for each in range(600)})
+    assert reading.look_at(view, 30, dict).is_slow
+
+
+async def test_a_terminal_shows_the_repr(monkeypatch):
+    shown = []
+    monkeypatch.setattr("flowgraph.live.notebook._display", shown.append)
+    (await view_of("FROM t", n=[1, 2]))._ipython_display_()
+    assert shown[0]["text/plain"] == "<view q1 (n): 2 rows>"
+    assert "<td>2</td>" in shown[0]["text/html"] and "notebook extra" in shown[0]["text/html"]
 
 
 async def test_repeated_rows_show_as_often_as_they_are_there():
@@ -111,14 +139,63 @@ async def test_the_map_has_the_trucks_their_events_and_the_shades():
     ]
 
 
-async def test_the_map_has_the_trucks_of_a_flood_however_it_is_shared_out():
+@pytest.mark.parametrize(
+    ("settings", "form"), [("workers=2", "Sharded"), ("memory=1kB", "Diverted")]
+)
+async def test_the_map_is_whole_when_crossings_is_shared_out_or_on_disk(settings, form):
+    with flow_settings(settings):
+        flow, pings = trucks_flow(lateness="0s")
+        panel = flow.show_map(shade="entries")
+        async with flow:
+            await states(panel)
+            for second in range(4):
+                await pings.send_many([ping(second, str(n)) for n in range(20)])
+                await flow.sync()
+            await pings.send(ping(9, "held back"))
+            await flow.sync()
+            shown, operator = await states(panel), Scene.find(flow).crossings()[1].operator
+            events = [[e.ts.timestamp(), e.truck, e.event] for e in flow["events"].rows()]
+    traffic = shown["traffic"]
+    assert type(operator).__name__ == form
+    assert sorted(map(int, traffic["keys"])) == list(range(20))
+    assert (traffic["places"], traffic["inside"]) == ([1.5, 0.2] * 20, [[1], [20]])
+    assert shown["shade"]["values"] == [20, 40]
+    assert traffic["eventCount"] == len(events) == 140
+    assert [each[:3] for each in traffic["events"]] == events[-MOST_EVENTS:]
+
+
+async def test_a_view_on_disk_is_read_in_pieces(monkeypatch):
+    with flow_settings("memory=64kB"):
+        flow, sizes, real = fg.Flow(), [], reading.first
+        keys = flow.input("t", {"k": int})
+        view = flow.sql("SELECT k, count(*) n FROM t GROUP BY k ORDER BY k DESC")
+        async with flow:
+            for part in np.arange(4000).reshape(8, -1):
+                await keys.send_many(pa.table({"k": part}))
+                await flow.sync()
+        monkeypatch.setattr(
+            reading, "first", lambda rows, *a, **k: sizes.append(rows.size) or real(rows, *a, **k)
+        )
+        shown = (await states(table(view)))["table"]
+    assert shown["columns"][0]["cells"] == [str(3999 - each) for each in range(30)]
+    assert max(sizes) < 2000
+
+
+async def test_a_picture_says_why_it_stands_still():
+    async def fail(row):
+        raise ValueError("no room")
+
     flow, pings = trucks_flow()
-    async with flow:
-        await pings.send_many([ping(second, str(n)) for second in range(10) for n in range(2000)])
-        await flow.sync()
-        traffic = (await states(flow.show_map()))["traffic"]
-    assert sorted(map(int, traffic["keys"])) == list(range(2000))
-    assert traffic["inside"] == [[1], [2000]]
+    dropped, bars = table(flow.sql("CREATE VIEW v AS FROM pings")), flow["entries"].plot()
+    flow.sink("events", fail)
+    await flow.start()
+    await states(dropped), await states(bars)
+    flow.drop("v")
+    assert (await states(dropped))["table"]["note"] == "0 rows · dropped"
+    await pings.send(ping(0))
+    with pytest.raises(ValueError, match="no room"):
+        await flow.wait()
+    assert (await states(bars))["bars"]["note"] == "n by region_id · the flow has failed"
 
 
 async def test_a_map_that_nobody_reads_holds_nothing_back_and_keeps_few_events():
@@ -200,8 +277,13 @@ async def test_stills_keep_text_as_text():
             assert {"svg"} < kinds <= {"svg", "g", "text", "path", "rect"}
 
 
-@pytest.mark.parametrize(("seconds_each", "feeds"), [(0.0001, 1), (0.2, 1), (0.002, 40)])
-def test_feeds_refresh_ten_times_a_second_or_within_their_share(seconds_each, feeds, monkeypatch):
+@pytest.mark.parametrize(
+    ("seconds_each", "feeds", "crowd"), [(0.0001, 1, 1), (0.2, 1, 1), (0.002, 40, 1), (0.002, 9, 8)]
+)
+def test_feeds_refresh_ten_times_a_second_or_within_their_share(
+    seconds_each, feeds, crowd, monkeypatch
+):
+    monkeypatch.setattr(feed.psutil, "getloadavg", lambda: [crowd * os.cpu_count()] * 3)
     clock = {"wall": 1e9, "cpu": 0.0}
     monkeypatch.setattr(feed, "monotonic", lambda: clock["wall"])
     monkeypatch.setattr(feed, "thread_time", lambda: clock["cpu"])
@@ -216,5 +298,5 @@ def test_feeds_refresh_ten_times_a_second_or_within_their_share(seconds_each, fe
         clock["wall"] += 0.1
         for each in watched:
             each.poll()
-    expected = min(1000 * seconds_each * feeds, 2 if feeds == 1 else 4)
+    expected = min(1000 * seconds_each * feeds, (2 if feeds == 1 else 4) / crowd)
     assert clock["cpu"] == pytest.approx(expected, rel=0.15)

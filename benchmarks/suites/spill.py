@@ -21,35 +21,37 @@ QUERIES = {
     "join": "SELECT a.k, a.v + b.v AS n FROM lefts a JOIN rights b ON a.k = b.k",
     "crossings": "SELECT ts, event, truck AS n FROM crossings(pings, towns, key => truck)",
 }
-_SOURCES = ("events", "lefts", "rights", "pings", "towns")
+_MILLIONS = {"events": 12, "lefts": 4, "rights": 4, "pings": 26}
 _GROUP_ROWS = 131_072
 
 
-def save(folder: Path, scale: float) -> Path:
-    """Every file is in random order."""
+def save(folder: Path, scale: float, queries: str) -> Path:
+    """The files that the queries read, each in random order."""
     folder.mkdir()
     random = np.random.default_rng(0)
-    for name, millions in {"events": 12, "lefts": 4, "rights": 4}.items():
-        size = int(millions * 1e6 * scale)
-        columns = {"k": random.integers(2 * size, size=size), "v": random.integers(100, size=size)}
+    for name in (each for each in _MILLIONS if each in queries):
+        size = int(_MILLIONS[name] * 1e6 * scale)
+        if name == "pings":
+            (towns := workloads.towns()).to_parquet(folder / "towns.parquet")
+            rows = workloads.trucks(towns, size // workloads.TRUCKS)
+            rows = rows.take(random.permutation(len(rows)))
+        else:
+            rows = pa.table({"k": random.integers(2 * size, size=size)})
+            rows = rows.append_column("v", pa.array(random.integers(100, size=size)))
         if name == "events":
-            columns["ts"] = workloads.START_MS + random.integers(86_400_000, size=size)
-        pq.write_table(pa.table(columns), folder / f"{name}.parquet", _GROUP_ROWS)
-    (towns := workloads.towns()).to_parquet(folder / "towns.parquet")
-    pings = workloads.trucks(towns, max(2, int(13_000 * scale)))
-    shuffled = pings.take(random.permutation(len(pings)))
-    pq.write_table(shuffled, folder / "pings.parquet", _GROUP_ROWS, use_dictionary=False)
+            times = workloads.START_MS + random.integers(86_400_000, size=size)
+            rows = rows.append_column("ts", pa.array(times))
+        pq.write_table(rows, folder / f"{name}.parquet", _GROUP_ROWS, use_dictionary=False)
     return folder
 
 
 def run(bench: Bench) -> None:
     if OURS not in bench.only:
         return
-    folder, few = (
-        save(bench.folder / "spill", bench.scale(10) / 10),
-        save(bench.folder / "few", 0.01),
-    )
     budget, names = bench.scale(BUDGET_MB), bench.chosen(QUERIES)
+    queries = ";".join(QUERIES[name] for name in names)
+    folder = save(bench.folder / "spill", budget / BUDGET_MB, queries)
+    few = save(bench.folder / "few", 0.01, queries)
     results: Results = {"in memory": {}, OURS: {}}
     for name in names:  # A process each, or one would start with what another had freed.
         for row, memory in zip(results, (None, budget), strict=True):
@@ -93,7 +95,7 @@ def measure(name: str, memory: int | None, folder: Path, few: Path) -> Trial:
 
 def _run(name: str, memory: int | None, folder: Path) -> Path:
     flow = fg.Flow(memory=f"{memory or 10**6}MB")
-    for source in (each for each in _SOURCES if each in QUERIES[name]):
+    for source in (each for each in (*_MILLIONS, "towns") if each in QUERIES[name]):
         flow.source(source, str(folder / f"{source}.parquet"))
     flow.sink(flow.sql(QUERIES[name]), str(out := folder / "out.parquet"))
     flow.run_sync()

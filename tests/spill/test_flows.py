@@ -121,7 +121,7 @@ async def test_a_source_that_stalls_holds_no_rows_back():
     view = flow.sql(GROUPS)
     running = asyncio.create_task(flow.run())
     async with asyncio.timeout(30):
-        while view.count < len(TABLES["t"]["k"].unique()) and not running.done():  # noqa: ASYNC110
+        while view.count < len(TABLES["t"]["k"].unique()) and not running.done():
             await asyncio.sleep(0.05)
     assert_same(view, duck(GROUPS, TABLES))
     running.cancel()

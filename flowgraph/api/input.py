@@ -27,7 +27,9 @@ from flowgraph.spatial.coordinates import is_on_earth
 
 Row = TypeVar("Row")
 _TURN = 0.001
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 4096
+_FEW_ROWS = 32
+"""It costs less to send so many one by one than to make a batch of them."""
 
 
 @dataclass(frozen=True)
@@ -76,15 +78,18 @@ class Input(Table, Generic[Row]):
             else:
                 chute.add_batch(self._admit_one(chute, self._reader.to_batch([checked])))
         except (SchemaError, LateRowError) as error:
-            rejection = Rejection(f"row {chute.feed.stats.read + 1}", str(error), row)
-            self._engine().rejected.add_rows(chute.feed, [rejection])
+            self._reject(chute, row, error)
             raise type(error)(f"{self.name}: {error}") from None
         chute.feed.stats.accepted += 1
 
     async def send_many(self, rows: Iterable[Row | Mapping[str, Any]] | Any) -> Receipt:
         """Take the good rows of an iterable, a DataFrame or anything that Arrow can read."""
-        accepted = rejected = 0
-        feed = (await self._room()).feed
+        chute, accepted, rejected = await self._room(), 0, 0
+        if type(rows) is list and len(rows) <= _FEW_ROWS:
+            accepted, rejected = self._send_each(chute, rows)
+            if not (rows := rows[accepted + rejected :]):
+                return Receipt(accepted, rejected)
+        feed = chute.feed
         for chunk in self._chunks(rows, feed.stats.read):
             chute = await self._room()
             sieve = feed.intake.admit(chunk.batch)
@@ -219,6 +224,26 @@ class Input(Table, Generic[Row]):
             return True
 
         return judge
+
+    def _send_each(self, chute: Chute, rows: list[Any]) -> tuple[int, int]:
+        """How many were accepted and rejected, up to the first that only a batch can judge."""
+        accepted = rejected = 0
+        for row in rows:
+            try:
+                if not self._judge(checked := self._reader.check(row)):
+                    break
+            except (SchemaError, LateRowError) as error:
+                self._reject(chute, row, error)
+                rejected += 1
+            else:
+                chute.add_row(checked)
+                chute.feed.stats.accepted += 1
+                accepted += 1
+        return accepted, rejected
+
+    def _reject(self, chute: Chute, row: Any, error: Exception) -> None:
+        rejection = Rejection(f"row {chute.feed.stats.read + 1}", str(error), row)
+        self._engine().rejected.add_rows(chute.feed, [rejection])
 
     def _admit_one(self, chute: Chute, batch: Batch) -> Batch:
         sieve = chute.feed.intake.admit(batch)

@@ -66,6 +66,9 @@ class Clock:
     def admit(self, at: int) -> bool:
         if at < self.closed:
             return False
+        if self._trusted and self.time <= at <= self.time + self._max_jump and not self._run:
+            self.time = at
+            return True
         if not self._trusted and abs(at - self.time) > self._max_jump + self._lateness:
             if self.time == BEGINNING or at < self.time:
                 self.time, self._trusted = at, self.time != BEGINNING or self._wall_agrees(at)
@@ -138,6 +141,8 @@ class SourceClock:
         self._watermark = BEGINNING
         self._ran_on = 0
         """How much of the present silence the clocks have been moved by."""
+        self.sole: Clock | None = None
+        """The clock of its only partition, if it does not matter when that is heard from."""
 
     @property
     def watermark(self) -> int:
@@ -178,6 +183,8 @@ class SourceClock:
         if (partition := self._partitions.get(name)) is None:
             partition = self._partitions[name] = _Partition(Clock(*self._settings), now)
             partition.clock.closed = self._watermark
+            is_sole = self._idle is None and len(self._partitions) == 1 and not name
+            self.sole = partition.clock if is_sole else None
         if has_rows or partition.backlog:
             partition.heard, self._ran_on = now, 0
         partition.backlog = backlog

@@ -181,7 +181,7 @@ class Intake:
         """What `admit` does with a row that is known to have a time and, if tracked, a place."""
         if self._keys is not None and time > (self._far_off or self._horizon(time)):
             raise SchemaError(self._too_far(time))
-        if self.clock and not (clock := self.clock.of("")).admit(time):
+        if self.clock and not (clock := self.clock.sole or self.clock.of("")).admit(time):
             raise LateRowError(clock.why_late(time, clock.time))
         if self._keys is not None and (newest := self._keys.move(key, time)) > time:
             raise LateRowError(self._out_of_order([key], time, newest))

@@ -1,5 +1,6 @@
 """What the app has pushed, on its way into the graph."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from flowgraph.runtime.sequencer import Sequencer
 _LOOSE_WEIGHT = 8
 """A Python row takes about as long to put in a batch as this many rows take to process."""
 _BATCH_WEIGHT = 256
+_FLOOD_WEIGHT, _FLOOD_TURNS = 1024, 6
 
 
 @dataclass(slots=True)
@@ -84,6 +86,8 @@ class Mailbox:
         while True:
             while not self.parcels:
                 await self.arrived.wait()
+            if self.weight > _FLOOD_WEIGHT:
+                await self._let_flood_in()
             while not self.parcels[0].chute.feed.may_flow or self.needs_wider_network:
                 await self._sequencer.changed.wait()
             parcel = self._leaving = self.parcels.popleft()
@@ -91,8 +95,8 @@ class Mailbox:
                 parcel.chute.seal()
             self.weight -= parcel.weight
             batches = parcel.batches
-            if len(batches) > 1 and parcel.weight < BATCH_ROWS:
-                batches = [Batch.concat([*map(parcel.chute.feed.fit, batches)])]
+            if len(batches) > 1 and sum(each.size for each in batches) <= BATCH_ROWS:
+                batches = [Batch.lazily_concat([*map(parcel.chute.feed.fit, batches)])]
             await parcel.chute.feed.step(batches, parcel.watermark)
             self._leaving = None
             for action in parcel.sequels:
@@ -104,6 +108,14 @@ class Mailbox:
                     each.chute is not parcel.chute for each in self.parcels
                 )
                 on_end()
+
+    async def _let_flood_in(self) -> None:
+        """A sender in a tight loop yields each millisecond, which is too little for a step."""
+        for _ in range(_FLOOD_TURNS):
+            weight = self.weight
+            await asyncio.sleep(0)
+            if self.weight == weight:
+                return
 
 
 class Chute:
@@ -118,7 +130,10 @@ class Chute:
         """Inputs that look this one up or the reverse, so that the order of sends matters."""
 
     def add_row(self, row: Any) -> None:
-        self._parcel(_LOOSE_WEIGHT).rows.append(row)
+        parcel = self.open or self._parcel(0)
+        parcel.rows.append(row)
+        parcel.weight += _LOOSE_WEIGHT
+        self.mailbox.weight += _LOOSE_WEIGHT
 
     def add_batch(self, batch: Batch) -> None:
         parcel = self._parcel(batch.size + _BATCH_WEIGHT)

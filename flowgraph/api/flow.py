@@ -287,23 +287,25 @@ class Flow(Runnable, Showing):
         """Change a copy of the catalog, and adopt it only if every view can still be planned."""
         engine, catalog = self._run.to_change(), self._catalog.copy()
         result = change(catalog)
-        queries, inputs = catalog.views, [e for e in catalog.declarations if e.location is None]
+        queries, declared = catalog.views, catalog.declarations
+        inputs = [each for each in declared if each.location is None]
         for each in inputs:
             catalog.get(each.name)
         starts = self._foresee(engine, catalog) if engine else {}
-        for each in {*catalog.declarations} - {*self._catalog.declarations}:
+        for each in (each for each in declared if self._catalog.recipe(each.name) is not each):
             if each.is_wider and (source := each.scan.origin.source):
                 source.widen(each.scan.gained)
         before, self._catalog = self._views, catalog
         self._tell_engine()
         shown = [view._query for view in before.values()]
         kept = before if queries[: len(shown)] == shown else {}  # Most edits only add views.
-        made = (self._view_of(each, starts) for each in queries[len(kept) :])
+        made = [self._view_of(each, starts) for each in queries[len(kept) :]]
         self._views = kept | {view.name.casefold(): view for view in made}
         self._inputs = {each.name.casefold(): self._input_of(each) for each in inputs}
-        for table in (*self._views.values(), *self._inputs.values()):
+        for table in (*made, *self._inputs.values()):
             table._flow = self
-        gone = {view._published for view in {*before.values()} - {*self._views.values()}}
+        dropped = () if kept else {*before.values()} - {*made}
+        gone = {view._published for view in dropped}
         for published in gone:
             published.drop()
         self._keep_deliveries(lambda each: each.view not in gone)

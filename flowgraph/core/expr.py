@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,8 @@ class Expr:
         """Replace each outermost part for which `rule` gives a replacement."""
         if (replacement := rule(self)) is not None:
             return replacement
-        return self.with_children([child.rewrite(rule) for child in self.children])
+        children = [child.rewrite(rule) for child in self.children]
+        return self if all(map(is_, children, self.children)) else self.with_children(children)
 
     def substitute(self, column: Callable[["Column"], "Expr"]) -> "Expr":
         return self.rewrite(lambda each: column(each) if isinstance(each, Column) else None)

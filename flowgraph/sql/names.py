@@ -35,7 +35,9 @@ def function_name(node: exp.Expr) -> str:
         node = node.this
     if isinstance(node, exp.Anonymous):
         return node.name.lower()
-    return str(node.meta.get("name") or _written(node).partition("(")[0]).strip().lower()
+    if not node.meta.get("name"):
+        node.meta["name"] = _written(node).partition("(")[0]  # Writing it out is slow.
+    return str(node.meta["name"]).strip().lower()
 
 
 def operands(node: exp.Expr) -> list[exp.Expr]:

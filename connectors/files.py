@@ -65,7 +65,7 @@ class FileSource(Source):
     ) -> None:
         format_ = options.choice("format", FORMATS)
         with explained(PlanError, location, "read"):
-            self._parts = parts or find_parts(location, format_)
+            self._parts = [*parts] or find_parts(location, format_)
             name = format_ or common_format(self._parts)
             self._decoder = load(name).decoder(spec, options)
             options.check()

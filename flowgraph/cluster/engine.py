@@ -30,7 +30,7 @@ class RayCluster(Cluster):
 
     async def open(self, sequencer: Sequencer, poke: Callable[[], None]) -> None:
         self._poke, self._loop = poke, asyncio.get_running_loop()
-        sequencer.most_rows *= await in_thread(self._start)
+        sequencer.most_rows *= 2 * await in_thread(self._start)
 
     def pump(self, origin: Origin) -> Callable[..., Pump] | None:
         return self._layout.pump(origin)

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeAlias
 from flowgraph.cluster.shipping import Packed
 from flowgraph.connectors.files import Place
 from flowgraph.core.batch import Batch
-from flowgraph.core.saved import Saved
 from flowgraph.core.sharding import split
 from flowgraph.core.time import BEGINNING
 from flowgraph.plan.partitioning import Split, Spread
@@ -105,7 +104,7 @@ class Span(NamedTuple):
 @dataclass
 class Reading:
     reached: Place
-    intake: Saved = None
+    intake: bytes = b""
     rows: int = 0
     """Before the intake."""
     floor: int = BEGINNING

@@ -168,8 +168,12 @@ class Leader(Operator):
         theirs = map(self._stand_in.from_checkpoint, shards) if self._stand_in else shards
         self._saved = [ray.put(dumps(each)) for each in theirs]
         self.hired(self._crew.run(self.hiring()))
-        if self._regions:  # So that the app's own set gets its changes back too.
-            self._regions.roster().restore(shards[0]["roster"])
+        if (
+            self._regions and self._regions.source
+        ):  # So that the app's own set gets its changes back too.
+            from flowgraph.spatial.roster import SetRoster
+
+            SetRoster(self._regions.source).restore(shards[0]["roster"])
 
     @property
     def recalls(self) -> bool:

@@ -61,7 +61,7 @@ class RemotePump(Pump):
         if not files_of(self.feed.origin):  # A run with a batch_size has left its checkpoint.
             await super()._read(chunks, pacer)
             return
-        self._spans = deque(await in_thread(list, spans_of(self._files)))
+        self._spans = await in_thread(deque[Span], spans_of(self._files))
         self._reach(self._files.start)
         while self._spans:
             await self._room()
@@ -90,30 +90,34 @@ class RemotePump(Pump):
         spans = [*takewhile(lambda each: not each.is_long, spans)] or spans[:1]
         return [((self.token + at) % workers, span) for at, span in enumerate(spans)]
 
+    def _decode_ahead(self) -> None:
+        for worker, span in self._next_round():
+            self._crew.hint(Call(worker, "decode_ahead", (self.token, span)))
+
     def _read_round(self) -> tuple[list[Batch], list[Batch], Reading]:
         """Spans are decoded side by side. If a verdict on a row depends on those before it, they
         are judged one after another, each by the intake that the last has left.
         """
         crew, feed, chosen = self._crew, self.feed, self._next_round()
         in_turn, intake = feed.intake.remembers, dumps(feed.intake.save())
-        receipts, reports = [], list[Report]()
+        receipts = []
         for worker, span in chosen:
             arguments = self.token, span, intake
-            call = Call(worker, "read", (*arguments, None), nbytes=len(intake))
-            call.pin = partial(_with_rows, arguments)
-            receipts += crew.send([call])
+            is_awaited = in_turn and span != chosen[-1][1]
+            admitting = crew.send([Call(worker, "admit_ahead", arguments)] * is_awaited)
+            pin = partial(_with_rows, arguments)
+            receipts += crew.send([Call(worker, "read", (*arguments, None), (), len(intake), pin)])
             self._spans.popleft()
-            if in_turn or span.is_long:
-                reports += crew.wait(receipts[-1:])
-                intake = _reading(reports[-1]).intake
-        if span.is_long and (reached := _reading(reports[-1]).reached)[:2] < span.stop[:2]:
-            self._spans.appendleft(span._replace(start=reached))
-        for worker, span in self._next_round():
-            crew.hint(Call(worker, "decode_ahead", (self.token, span)))
-        reports = reports or crew.wait(receipts)
-        readings = [*map(_reading, reports)]
+            [intake] = crew.wait(admitting) if admitting else [intake]
+        if not span.is_long:
+            self._decode_ahead()
+        readings = [*map(_reading, reports := crew.wait(receipts))]
+        if span.is_long:
+            if (reached := readings[-1].reached)[:2] < span.stop[:2]:
+                self._spans.appendleft(span._replace(start=reached))
+            self._decode_ahead()
         if in_turn:
-            (later := feed.intake.afresh()).restore(loads(intake))
+            (later := feed.intake.afresh()).restore(loads(readings[-1].intake))
             feed.intake = later
         floor = max(each.floor for each in readings)
         feed.intake.floor = max(feed.intake.floor, floor)

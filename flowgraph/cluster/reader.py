@@ -5,11 +5,10 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from flowgraph.cluster.messages import Reading, Span
-from flowgraph.cluster.shipping import pack
+from flowgraph.cluster.shipping import dumps, loads, pack
 from flowgraph.connectors.files import FileSource, Place
 from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.connector import Chunk, Terms
-from flowgraph.core.saved import Saved
 from flowgraph.runtime.intake import Intake
 from flowgraph.runtime.reports import spelled_out
 
@@ -23,6 +22,7 @@ class Reader:
     def __init__(self, source: FileSource, runner: asyncio.Runner) -> None:
         self._source, self._run = source, runner.run
         self._ahead: tuple[Span, list[Chunk]] | None = None
+        self._admitted: tuple[Span, tuple[list[Batch], Reading]] | None = None
         self._cursor: tuple[Place, AsyncGenerator[Chunk, None]] | None = None
 
     def serve(self, intake: Intake, terms: Terms) -> None:
@@ -32,13 +32,21 @@ class Reader:
     def decode_ahead(self, span: Span) -> None:
         self._ahead = span, self._run(self._decode(span, None))
 
-    def read(self, span: Span, saved: Saved, rows: int | None) -> tuple[list[Batch], Reading]:
+    def admit_ahead(self, span: Span, saved: bytes) -> bytes:
+        """The intake as the span leaves it, so that the next worker need not wait for `read`."""
+        self._admitted = span, self.read(span, saved, None)
+        return self._admitted[1][1].intake
+
+    def read(self, span: Span, saved: bytes, rows: int | None) -> tuple[list[Batch], Reading]:
         """`saved` is the intake as the rows before have left it. With `rows`, it is the second
         time, and chunks may be cut otherwise than they were.
         """
+        admitted, self._admitted = self._admitted, None
+        if admitted and admitted[0] == span:
+            return admitted[1]
         ahead, self._ahead = self._ahead, None
         chunks = ahead[1] if ahead and ahead[0] == span else self._run(self._decode(span, rows))
-        (intake := self._intake.afresh()).restore(saved)
+        (intake := self._intake.afresh()).restore(loads(saved))
         batches, reading = [], Reading(chunks[-1].positions[-1])
         for chunk in chunks:
             sieve = intake.admit(chunk.batch)
@@ -48,7 +56,7 @@ class Reader:
             reading.progress = chunk.progress or reading.progress
             if sieve.refused or chunk.rejected:
                 reading.rejected.append(pack(spelled_out(intake.origin.name, chunk, sieve)))
-        reading.intake = intake.save()
+        reading.intake = dumps(intake.save())
         return batches, reading
 
     def close(self) -> None:

@@ -100,7 +100,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             case Batch():
                 return unpack, (pack(thing),)
             case Dispatcher():  # By name, so that it comes from Numba's cache.
-                return _kernel, (thing.__module__, thing.__name__)
+                return _kernel, attrgetter("__module__", "__name__")(thing)
             case GeoSource():  # Without the version that the driver is reading.
                 return object.__new__, (GeoSource,), {**vars(thing), "_reading": None}
             case pc.FunctionOptions():

@@ -129,7 +129,8 @@ class Worker:
         """Take what each parcel has for its port. `ending` has the watermarks and the newest time,
         if the step ends here. Returns a report, and a parcel for each worker.
         """
-        dispatch, pieces = self._dispatch(gathers_all), defaultdict(list[tuple[int, Piece]])
+        dispatch = self._dispatch(gathers_all)
+        pieces: dict[int, list[tuple[int, Piece]]] = defaultdict(list)
         for port, parcel in zip(ports, parcels, strict=True):
             for number, piece in parcel.get((token, port), ()):
                 pieces[number].append((port, piece))
@@ -150,10 +151,12 @@ class Worker:
 
     def read(self, token: int, span: Span, intake: bytes, rows: int | None) -> tuple[Any, ...]:
         dispatch = self._dispatch(False)
-        batches, reading = self._files[token].read(span, loads(intake), rows)
-        reading.intake, dispatch.report.reading = dumps(reading.intake), reading
+        batches, dispatch.report.reading = self._files[token].read(span, intake, rows)
         dispatch.add(token, batches)
         return dispatch.report, *dispatch.parcels
+
+    def admit_ahead(self, token: int, span: Span, intake: bytes) -> bytes:
+        return self._files[token].admit_ahead(span, intake)
 
     def decode_ahead(self, token: int, span: Span) -> None:
         with contextlib.suppress(FlowgraphError):  # It comes again when the span is read.

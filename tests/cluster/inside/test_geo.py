@@ -12,7 +12,7 @@ import pytest
 import shapely
 
 import flowgraph as fg
-from flowgraph.spatial import GeoSet
+from flowgraph.spatial import GeoSet, index
 from tests.cluster.inside.support import kill_worker, losing, on_ray, saved, small_spans
 from tests.spatial.support import lattice_regions, ping_table
 from tests.spatial.test_crossings_exact import lattice_pings
@@ -101,10 +101,11 @@ async def test_crossings_and_visits_with_a_worker_and_a_shard_lost(keepers, tmp_
 
     expected = await answers(fg.Flow())
     assert all(expected)
-    no_index = patch("flowgraph.spatial.index.build_index", side_effect=AssertionError)
-    with no_index, small_spans(40), losing(6, lose=lose_both):
+    indexing = patch.object(index, "build_index", wraps=index.build_index)
+    with indexing as built, small_spans(40), losing(6, lose=lose_both):
         assert await answers(on_ray()) == expected
     assert [len(each) for each in keepers] == [2]
+    assert not any(shapely.area(call.args[0]).any() for call in built.call_args_list)
 
 
 async def test_a_split_set_changes_and_restarts_on_either_engine(keepers, tmp_path):

@@ -67,11 +67,13 @@ async def test_a_mounted_dashboard_keeps_up_and_shows_text_as_text(page):
             await expect(tip).to_contain_text(re.compile(f"{re.escape(HOSTILE)}n1H3, resolution"))
 
             flow.sql("CREATE VIEW added AS SELECT ts, region_id, lon FROM events")
+            flow.sql("CREATE VIEW tiny AS SELECT truck, 'x' k, if(lon > 1, 1e-9, 2.5) v FROM pings")
             flow.drop("entries")
             await pings.send_many([ping(4), ping(5)])
             await expect(card(page, "added").locator(".legend")).to_contain_text(HOSTILE)
             await card(page, "added").locator(".u-over").hover()
             await expect(card(page, "added").locator(".tip")).to_contain_text(HOSTILE)
+            await expect(card(page, "tiny").locator("td.number")).to_have_text(["1.0e-9", "2.500"])
             await expect(card(page, "entries")).to_have_count(0)
             await expect(card(page, "Graph")).to_contain_text("added")
             await card(page, "Graph").get_by_text("added").hover()
@@ -116,6 +118,7 @@ async def test_widgets_change_after_their_cells_have_returned(lab, page, tmp_pat
     cells = list(map(nbformat.v4.new_code_cell, sources))
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "a.ipynb")
 
+    await page.set_viewport_size({"width": 900, "height": 2400})
     await page.goto(lab.format("a.ipynb"))
     await expect(page.get_by_text("| Idle")).to_be_visible()
     for run in (1, 2):

@@ -3,7 +3,7 @@ import plotCss from "uplot/dist/uPlot.min.css";
 import { component, tooltip } from "./card.js";
 import css from "./chart.css";
 import { h, resize, write } from "./dom.js";
-import { decimalsFor, fixed, instant, short } from "./format.js";
+import { decimalsFor, figure, instant } from "./format.js";
 
 const COLOURS = ["accent", "warn", "good", "bad", "violet", "cyan"];
 const FEW_POINTS = 30;
@@ -11,6 +11,9 @@ const TIME_LABELS = [
   [86400 * 365, "{YYYY}"], [86400, "{D} {MMM}"], [60, "{HH}:{mm}"], [1, "{HH}:{mm}:{ss}"], [0, "{ss}.{fff}"],
 ].map(([step, form]) => [step, uPlot.fmtDate(form)]);
 const utc = (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC");
+/** JSON has one null for NULL, NaN and the infinities. */
+const shown = (value, decimals) => (value === null ? "–" : figure(value, decimals));
+const notationOf = (size) => (size >= 1e15 ? "scientific" : size >= 1e4 ? "compact" : "standard");
 
 export default component(plotCss + css, (card) => {
   const painters = { bars, lines };
@@ -36,9 +39,9 @@ function bars(card) {
     const largest = Math.max(...values.map(Math.abs)) || 1;
     const decimals = decimalsFor(values);
     const make = () => h("", h("span.cut"), h(".track", h("i")), h("span.value"));
-    resize(list, labels.length, make).forEach(({ children: [label, track, figure] }, at) => {
+    resize(list, labels.length, make).forEach(({ children: [label, track, value] }, at) => {
       write(label, (label.title = labels[at]));
-      write(figure, values[at] === null ? "NULL" : fixed(values[at], decimals));
+      write(value, shown(values[at], decimals));
       track.firstChild.style.width = `${(100 * Math.abs(values[at])) / largest}%`;
       track.firstChild.className = values[at] < 0 ? "negative" : "";
     });
@@ -56,7 +59,7 @@ function lines(card) {
     if (idx == null || left < 0) return tip.hide();
     const values = data.slice(1).map((each) => each[idx]);
     const decimals = decimalsFor(values, 4);
-    const pairs = latest.series.map(({ name }, at) => [name, values[at] === null ? "–" : fixed(values[at], decimals)]);
+    const pairs = latest.series.map(({ name }, at) => [name, shown(values[at], decimals)]);
     tip.show(left + over.offsetLeft, top, (latest.isTime ? instant : String)(data[0][idx]), pairs);
   }
 
@@ -67,7 +70,8 @@ function lines(card) {
     const times = (_plot, ticks, _axis, _space, step) =>
       ticks.map((each) => TIME_LABELS.find(([least]) => step >= least)[1](utc(each)));
     const heights = (_plot, ticks) =>
-      ticks.map((each) => (each >= 1e4 ? short(each) : each.toLocaleString("en", { maximumSignificantDigits: 6 })));
+      ticks.map((each) => each.toLocaleString("en", { notation: notationOf(Math.abs(each)), maximumSignificantDigits: 9 }));
+    const room = (_plot, labels) => Math.max(48, ...(labels ?? []).map((each) => 16 + 7 * each.length));
     const colours = series.map((_, at) => card.colour(COLOURS[at % COLOURS.length]));
     legend.replaceChildren(...(series.length > 1 ? series : []).map(({ name }, at) => {
       const entry = h("span.cut", name);
@@ -80,7 +84,7 @@ function lines(card) {
       cursor: { y: false, drag: { x: false } }, scales: { x: { time: isTime } }, hooks: { setCursor: [hover] },
       axes: [
         { ...axis, size: 28, space: 80, grid: { show: false }, ...(isTime && { values: times }) },
-        { ...axis, size: 48, space: 28, grid: { stroke: card.colour("line"), width: 1 }, values: heights },
+        { ...axis, size: room, space: 28, grid: { stroke: card.colour("line"), width: 1 }, values: heights },
       ],
       series: [{}, ...colours.map((stroke) => ({
         stroke, width: 1.75, spanGaps: true, fill: series.length === 1 ? `${stroke}1f` : undefined,

@@ -9,6 +9,10 @@ export function fixed(number, decimals = 0) {
   return (formats[decimals] ??= new Intl.NumberFormat("en", digits)).format(number);
 }
 
+/** As `fixed`, but a value that is small beside its neighbours does not pass for zero. */
+export const figure = (number, decimals) =>
+  number && Math.abs(number) < 0.5 * 10 ** -decimals ? number.toPrecision(2) : fixed(number, decimals);
+
 /** How many decimals show these numbers to about so many digits. */
 export function decimalsFor(numbers, digits = 3) {
   const known = numbers.filter((each) => typeof each === "number");

@@ -1,6 +1,6 @@
 import { component } from "./card.js";
 import { h, resize, write } from "./dom.js";
-import { decimalsFor, fixed } from "./format.js";
+import { decimalsFor, figure } from "./format.js";
 import css from "./table.css";
 
 const DEGREES = /(^|_)(lon|lng|lat|longitude|latitude)$/i;
@@ -23,7 +23,7 @@ export default component(css, (card) => {
       names[at].className = isNumber ? "number" : "";
       cells.forEach((value, row) => {
         const cell = rows[row][at];
-        write(cell, value === null ? "NULL" : typeof value === "number" ? fixed(value, decimals) : text(value));
+        write(cell, value === null ? "NULL" : typeof value === "number" ? figure(value, decimals) : text(value));
         cell.title = value ?? "";
         cell.className = `${names[at].className} ${value === null ? "null" : ""}`;
       });

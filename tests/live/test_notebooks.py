@@ -7,7 +7,9 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import flowgraph as fg
 from flowgraph.live import notebook as transport
+from flowgraph.live.cells import _retire
 from flowgraph.live.widget import Widget
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -140,6 +142,19 @@ def test_a_replaced_flow_that_is_stuck_is_cancelled_with_a_warning(kernel):
     *_, said, left = execute(kernel, notebook_of(KEEP, setup, cell, cell, last))
     assert "its sinks may lack rows" in said
     assert left == "ended running\n"
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+async def test_a_replaced_flow_does_not_read_on_through_its_files(has_checkpoint, tmp_path):
+    (path := tmp_path / "days.csv").write_text("ts,n\n2025-01-01 00:00,1\n2025-02-01 00:00,2\n")
+    flow = fg.Flow(checkpoint=tmp_path / "state" if has_checkpoint else None)
+    flow.source("days", path, replay="1x", lateness="0s")
+    view = flow.sql("FROM days")
+    await flow.start()
+    while not view.count:
+        await asyncio.sleep(0.01)
+    await _retire(flow)
+    assert (flow.stats().status, view.count) == ("ended", 1)
 
 
 def test_flows_that_are_put_aside_run_on(kernel):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from flowgraph.core.threads import in_thread
+from flowgraph.core.threads import TURN, in_thread
 from flowgraph.core.workers import take_core, worker_count
 
 _Item = TypeVar("_Item")
@@ -15,8 +15,6 @@ _Result = TypeVar("_Result")
 Aside = Callable[..., Awaitable[Any]]
 """`in_worker`, or `in_thread` for what may block."""
 
-TURN = 0.001
-"""The seconds that work on the loop may take before it lets other tasks run."""
 PATIENCE = 2.0
 """The seconds for which a stopped flow waits for a source or a sink to let go."""
 _MOST_AHEAD = 12

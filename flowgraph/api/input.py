@@ -22,11 +22,11 @@ from flowgraph.core.types import INTEGER, TEXT, TIMESTAMP
 from flowgraph.plan.catalog import Declaration
 from flowgraph.runtime.engine import Engine
 from flowgraph.runtime.mailbox import Chute
+from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.run import Run
 from flowgraph.spatial.coordinates import is_on_earth
 
 Row = TypeVar("Row")
-_TURN = 0.001
 _ROWS_AT_ONCE = 4096
 _FEW_ROWS = 32
 """It costs less to send so many one by one than to make a batch of them."""
@@ -47,7 +47,7 @@ class Input(Table, Generic[Row]):
     def __init__(self, declaration: Declaration, run: Run) -> None:
         self.name, self._run = declaration.name, run
         self._chute: Chute | None = None
-        self._yield_at = 0.0
+        self._pacer, self._yield_at = Pacer(), 0.0
         self._declare(declaration)
 
     def _declare(self, declaration: Declaration) -> None:
@@ -178,11 +178,10 @@ class Input(Table, Generic[Row]):
         chute = self._chute or await self._attach()
         if perf_counter() > self._yield_at:
             self._engine().refuse_other_loops()
-            await asyncio.sleep(0)
-            self._yield_at = perf_counter() + _TURN
+            await self._pacer.take_turn()
+            self._yield_at = self._pacer.until
         if chute.mailbox.full and not self._engine().may_await_caller:
             await self._engine().until(lambda: chute.closed or not chute.mailbox.full)
-            self._yield_at = perf_counter() + _TURN
         engine = self._engine()
         if chute.closed or (engine.stopping and not engine.may_await_caller):
             self._yield_at = 0.0  # So that the next send comes here too.

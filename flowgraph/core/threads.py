@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 
 import anyio
 
+TURN = 0.0005
+"""The seconds that work on the loop may take before it lets other tasks run. A timer of the host
+waits for about three turns."""
 _Result = TypeVar("_Result")
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 _PATIENCE = 1.0

@@ -19,7 +19,7 @@ from flowgraph.runtime.sequencer import Sequencer
 _LOOSE_WEIGHT = 8
 """A Python row takes about as long to put in a batch as this many rows take to process."""
 _BATCH_WEIGHT = 256
-_FLOOD_WEIGHT, _FLOOD_TURNS = 1024, 6
+_FLOOD_WEIGHT, _FLOOD_TURNS = 1024, 10
 
 
 @dataclass(slots=True)
@@ -33,6 +33,14 @@ class _Parcel:
     watermark: int = END
     sequels: list[Callable[[], None]] = field(default_factory=list)
     is_restored: bool = False
+
+    async def fill_up(self) -> None:
+        """A sender in a tight loop yields often, and a step each time would cost too much."""
+        for _ in range(_FLOOD_TURNS):
+            weight = self.weight
+            await asyncio.sleep(0)
+            if self.weight == weight:
+                return
 
     def save(self) -> Saved:
         feed = self.chute.feed
@@ -59,9 +67,10 @@ class Mailbox:
         if not self.parcels:
             return False
         first = self.parcels[0]
-        widths = [len(each.__struct_fields__) for each in first.rows[:1]]
-        widths += [each.width for each in first.batches[-1:]]
-        return max(widths, default=0) > len(first.chute.feed.schema)
+        width = len(first.chute.feed.schema)
+        if first.rows and len(first.rows[0].__struct_fields__) > width:
+            return True
+        return bool(first.batches) and first.batches[-1].width > width
 
     def after_sends(self, action: Callable[[], None]) -> None:
         """Act when all that has been sent is in the graph, and nothing that is sent later."""
@@ -86,8 +95,8 @@ class Mailbox:
         while True:
             while not self.parcels:
                 await self.arrived.wait()
-            if self.weight > _FLOOD_WEIGHT:
-                await self._let_flood_in()
+            if (first := self.parcels[0]).weight > _FLOOD_WEIGHT and first is first.chute.open:
+                await first.fill_up()
             while not self.parcels[0].chute.feed.may_flow or self.needs_wider_network:
                 await self._sequencer.changed.wait()
             parcel = self._leaving = self.parcels.popleft()
@@ -108,14 +117,6 @@ class Mailbox:
                     each.chute is not parcel.chute for each in self.parcels
                 )
                 on_end()
-
-    async def _let_flood_in(self) -> None:
-        """A sender in a tight loop yields each millisecond, which is too little for a step."""
-        for _ in range(_FLOOD_TURNS):
-            weight = self.weight
-            await asyncio.sleep(0)
-            if self.weight == weight:
-                return
 
 
 class Chute:

@@ -3,22 +3,22 @@
 import asyncio
 from time import perf_counter
 
-_TURN = 0.001
+from flowgraph.core.threads import TURN
 
 
 class Pacer:
-    """Once a flow's tasks have together had a millisecond of one turn of the loop, the rest of
+    """Once a flow's tasks have together had their share of one turn of the loop, the rest of
     them wait for the next turn. So the host waits for one operator, however many there are.
     """
 
     def __init__(self) -> None:
-        self._until = 0.0
+        self.until = 0.0
 
     @property
     def overdue(self) -> bool:
-        if self._until:
-            return perf_counter() > self._until
-        self._until = perf_counter() + _TURN
+        if self.until:
+            return perf_counter() > self.until
+        self.until = perf_counter() + TURN
         asyncio.get_running_loop().call_soon(self._new_turn)
         return False
 
@@ -27,4 +27,4 @@ class Pacer:
             await asyncio.sleep(0)
 
     def _new_turn(self) -> None:
-        self._until = 0.0
+        self.until = 0.0

@@ -70,6 +70,32 @@ async def test_one_wild_time_makes_no_other_row_late(wild_at):
     assert counts(flow["q1"]) == [(0, 10), (DAY, 1)]
 
 
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, 12) | st.sampled_from([9000, DAY, "soon", None]), max_size=60))
+def test_short_lists_are_judged_as_one_batch_is(values):
+    rows = [{"ts": at(each) if type(each) is int else each} for each in values]
+
+    async def outcome(pieces):
+        flow, events, view = flow_of("SELECT * FROM events", lateness="2s", in_order_per="key")
+        async with flow:
+            receipts = [tuple(await events.send_many(each)) for each in pieces]
+        totals = [sum(each[at] for each in receipts) for at in range(2)]
+        return totals, view.rows(), sorted(flow.rejected.rows())
+
+    in_fives = [rows[start : start + 5] for start in range(0, len(rows), 5)]
+    assert asyncio.run(outcome(in_fives)) == asyncio.run(outcome([tuple(rows)]))
+
+
+async def test_a_short_list_can_hold_the_rows_that_show_the_unit_of_time():
+    flow = fg.Flow()
+    events, view = flow.input("events", {"ts": int}), flow.sql(TENS)
+    async with flow:
+        rows = [{"ts": "soon"}, *({"ts": int(at(each).timestamp())} for each in (1, 12, 3))]
+        assert tuple(await events.send_many(rows)) == (2, 2)
+    assert sorted(row.position for row in flow.rejected.rows()) == ["row 1", "row 4"]
+    assert counts(view) == [(0, 1), (10, 1)]
+
+
 async def test_time_moves_on_after_a_real_pause():
     flow, events, view = flow_of()
     async with flow:

@@ -124,4 +124,6 @@ def is_too_deep(value: Any) -> bool:
     for _ in range(DEEPEST):
         inner = (each.values() if isinstance(each, dict) else each for each in level)
         level = [each for each in chain.from_iterable(inner) if isinstance(each, dict | list)]
-    return bool(level)
+        if not level:
+            return False
+    return True

@@ -4,13 +4,20 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
 
 from flowgraph.connectors.formats import Decoder, Encoder, Format, Mark, Part
-from flowgraph.connectors.formats.json_rows import MISFITS, TOO_DEEP, is_too_deep, row_maker
+from flowgraph.connectors.formats.json_rows import (
+    MISFITS,
+    TOO_DEEP,
+    is_too_deep,
+    row_maker,
+    strict_type,
+)
 from flowgraph.connectors.formats.lines import LONGEST_ROW
 from flowgraph.connectors.formats.messages import MessageFormat
 from flowgraph.connectors.formats.records import RecordDecoder, RecordEncoder, load_each
@@ -20,7 +27,9 @@ from flowgraph.connectors.options import Options, needs_extra
 from flowgraph.connectors.pacing import ahead
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Chunk
+from flowgraph.core.declared import columns_of
 from flowgraph.core.errors import ConnectorError, PlanError
+from flowgraph.core.types import NULL
 
 _BLOCK = 128 << 10
 
@@ -43,26 +52,25 @@ def _values(part: Part, offset: int = 0) -> Iterator[tuple[list[bytes], float | 
         from msgpack import OutOfData, Unpacker, UnpackException
     except ImportError:
         raise PlanError(f"{part.name} {needs_extra('msgpack')}") from None
-    unpacker, held, start = Unpacker(max_buffer_size=2 * LONGEST_ROW), bytearray(), 0
+    unpacker, held, start = Unpacker(max_buffer_size=2 * LONGEST_ROW), b"", 0
     for data, progress in part.blocks(_BLOCK, offset):
-        values, problem = [], ""
+        ends, problem = [0], ""
         held += data
         unpacker.feed(data)
         try:
             while True:
                 unpacker.skip()
-                values.append(bytes(held[: unpacker.tell() - start]))
-                del held[: len(values[-1])]
-                start = unpacker.tell()
+                ends.append(unpacker.tell() - start)
         except OutOfData:
-            problem = f"is over {LONGEST_ROW >> 20} MB long" * (len(held) > LONGEST_ROW)
+            problem = f"is over {LONGEST_ROW >> 20} MB long" * (len(held) - ends[-1] > LONGEST_ROW)
         except (UnpackException, ValueError):
             problem = "is not MessagePack"
-        yield values, progress
+        yield [held[begin:end] for begin, end in pairwise(ends)], progress
+        held, start = held[ends[-1] :], start + ends[-1]
         if problem:
             raise ConnectorError(f"{part.name}: the value at byte {offset + start:,} {problem}.")
     if held:
-        yield [bytes(held)], 1
+        yield [held], 1
 
 
 class MsgpackDecoder(Decoder):
@@ -88,11 +96,23 @@ class MsgpackDecoder(Decoder):
         for part in parts:
             part.open().close()  # A pipe cannot be read twice.
             for values, _ in _values(part):
-                survey.add([*load_each(_map_in, values, range(len(values)))[0].values()])
+                if survey.columns and _all_fit(values, survey.types(unknown=NULL)):
+                    survey.repeat(len(values))
+                else:
+                    survey.add([*load_each(_map_in, values, range(len(values)))[0].values()])
         if not survey.columns:
             raise self._options.error("it has no rows to learn the columns from. Declare them.")
         self.notes = survey.notes()
         return survey.types()
+
+
+def _all_fit(values: list[bytes], types: dict[str, pa.DataType]) -> bool:
+    """Whether they have no new key or type, which is far quicker to tell than what they have."""
+    try:
+        list(map(msgspec.msgpack.Decoder(strict_type(columns_of(types))).decode, values))
+    except (*MISFITS, ValueError, TypeError, OverflowError):
+        return False
+    return True
 
 
 def _locate(name: str, start: int, values: list[bytes], place: int) -> tuple[str, Any]:

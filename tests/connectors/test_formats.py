@@ -143,6 +143,12 @@ async def test_a_file_gives_back_what_was_written(tmp_path, name, size):
     assert found.table.equals(RICH[:size])
 
 
+async def test_a_msgpack_file_learns_a_key_and_a_type_from_its_last_row(file):
+    rows = [*({"n": n, "note": None} for n in range(40_000)), {"n": 0.5, "note": "a", "new": True}]
+    found = await read(file("a.msgpack", b"".join(map(msgpack.packb, rows))))
+    assert found.table.to_pylist() == [{"new": None} | each for each in rows]
+
+
 async def test_a_msgpack_file_learns_its_columns_and_rejects_a_cut_row(file):
     rows = [{"n": n} for n in range(40_000)] + [{"n": 0.5, "more": "x"}]
     found = await read(file("a.msgpack", b"".join(map(msgpack.packb, rows)) + b"\x81\xa1n"))

@@ -112,6 +112,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[str, Recipe]] = {}
+        self._declared: dict[str, Declaration] = {}
+        """The entries that are no views. Every edit reads them, and the views may be thousands."""
         self._planned: dict[str, Query | None] = {}
         self._pins: dict[tuple[str, str], Sequence[str]] = {}
         """The columns that a view is to see in a table, which has gained others since."""
@@ -129,7 +131,7 @@ class Catalog:
     def copy(self) -> Self:
         twin = type(self)()
         vars(twin).update(vars(self), _entries=dict(self._entries), _planned=dict(self._planned))
-        twin.drafts, twin._reading = {}, []
+        twin.drafts, twin._reading, twin._declared = {}, [], dict(self._declared)
         return twin
 
     @property
@@ -138,14 +140,14 @@ class Catalog:
 
     @property
     def declarations(self) -> list[Declaration]:
-        return [each for _, each in self._entries.values() if isinstance(each, Declaration)]
+        return list(self._declared.values())
 
     @property
     def views(self) -> list[Query]:
         return [
-            self._planned.get(key) or self.get(name)
-            for key, (name, each) in list(self._entries.items())
-            if not isinstance(each, Declaration)
+            self._planned.get(key) or self.get(self._entries[key][0])
+            for key in list(self._entries)
+            if key not in self._declared
         ]
 
     def recipe(self, name: str) -> Recipe | None:
@@ -156,12 +158,19 @@ class Catalog:
             recipe = self.stand_ins.get(name.casefold(), lambda same: same)(recipe)
         if self._planned.get(name.casefold()):
             self._planned.clear()
-        self._entries[name.casefold()] = name, recipe
+        self._enter(name, recipe)
         self._unpin(name)
 
     def widen(self, declared: Declaration) -> None:
-        self._entries[declared.name.casefold()] = declared.name, declared
+        self._enter(declared.name, declared)
         self._planned.clear()
+
+    def _enter(self, name: str, recipe: Recipe) -> None:
+        self._entries[name.casefold()] = name, recipe
+        if isinstance(recipe, Declaration):
+            self._declared[name.casefold()] = recipe
+        else:
+            self._declared.pop(name.casefold(), None)
 
     def pin(self, view: str, reads: Mapping[str, Sequence[str]]) -> None:
         """Have a view see only these columns of these tables, until either is defined anew."""
@@ -178,6 +187,7 @@ class Catalog:
 
     def remove(self, name: str) -> None:
         del self._entries[name.casefold()]
+        self._declared.pop(name.casefold(), None)
         self._unpin(name)
         self._planned.clear()
 

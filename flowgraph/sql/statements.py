@@ -91,7 +91,7 @@ def _define(
     for place, statement in enumerate(queries):
         if isinstance(statement, exp.Create):
             names[place] = _create_view(catalog, script, statement, values)
-    read = [_tables_read(each) for each in queries]
+    read = [_tables_read(each) if len(queries) > 1 else set() for each in queries]
     readers = Counter(name for each in read for name in each)
     for place, statement in enumerate(queries):
         name = _last_alias(statement)

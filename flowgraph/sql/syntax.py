@@ -50,12 +50,11 @@ def parse_query(text: str, tokens: list[Token]) -> exp.Expr:
     query = parse(text, rewrite(text, tokens))
     if not isinstance(query, exp.Query | exp.Values):
         raise error_at(text, first, "This is not a query. Start it with SELECT.")
-    for node in query.find_all(exp.Anonymous, exp.Identifier, exp.Var):
+    for node in query.find_all(exp.Anonymous, exp.Identifier, exp.Var, exp.Join):
         if isinstance(node.this, str) and not node.args.get("quoted"):
             node.set("this", node.this.removesuffix(MARK))
-    for join in query.find_all(exp.Join):
-        if join.kind == BARE:
-            join.set("kind", None)
+        elif isinstance(node, exp.Join) and node.kind == BARE:
+            node.set("kind", None)
     return query
 
 

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import duckdb
+import pyarrow as pa
+from duckdb import DuckDBPyRelation as Relation
+
 from benchmarks.trial import Case
 
 
@@ -16,3 +20,11 @@ class Contest:
     contestant: str = "by_hand"
     goal: float | None = None
     """How many times as fast as the peer flowgraph should be."""
+
+
+def select(query: str, **table: Relation | pa.Table) -> Relation:
+    """DuckDB's answer on one table, which is given under the name that the query reads."""
+    [(name, rows)] = table.items()
+    found = (rows if isinstance(rows, Relation) else duckdb.from_arrow(rows)).query(name, query)
+    assert found is not None
+    return found

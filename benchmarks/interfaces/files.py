@@ -17,7 +17,7 @@ from benchmarks import workloads
 from benchmarks.contestants.duckdb import QUERIES
 from benchmarks.contestants.flowgraph import TRAFFIC
 from benchmarks.harness import Bench
-from benchmarks.interfaces import Contest
+from benchmarks.interfaces import Contest, select
 from benchmarks.trial import Case, Rows, Trial, timed
 from flowgraph import cli
 
@@ -32,10 +32,10 @@ class Format(NamedTuple):
     write: Callable[[Relation, Path], Any]
 
 
-def _by_duckdb(name: str) -> Format:
+def _by_duckdb(name: str, read: Callable[[str], Relation]) -> Format:
     return Format(
         "duckdb",
-        lambda path: duckdb.sql(f"FROM '{path}'"),
+        lambda path: read(str(path)),
         lambda rows, path: rows.query("rows", f"COPY rows TO '{path}' (FORMAT {name})"),
     )
 
@@ -62,9 +62,9 @@ def _by_records(
 
 
 FORMATS = {
-    "csv": _by_duckdb("csv"),
-    "jsonl": _by_duckdb("json"),
-    "parquet": _by_duckdb("parquet"),
+    "csv": _by_duckdb("csv", duckdb.read_csv),
+    "jsonl": _by_duckdb("json", duckdb.read_json),
+    "parquet": _by_duckdb("parquet", duckdb.read_parquet),
     "arrow": Format(
         "pyarrow",
         lambda path: duckdb.from_arrow(feather.read_table(path)),
@@ -108,9 +108,10 @@ def run(path: Path) -> Trial:
     script, out = path.with_name("w1.sql"), path.with_name("w1.parquet")
     script.write_text(TRAFFIC["W1"])
     trial = command("run", script, "--source", f"agent={path}?lateness=0s", "--sink", f"W1={out}")
-    return Trial(trial.cost, duckdb.sql(f"SELECT epoch_ms(ts), #2, #3 FROM '{out}'").fetchall())
+    found = select("SELECT epoch_ms(ts), #2, #3 FROM w1", w1=duckdb.read_parquet(str(out)))
+    return Trial(trial.cost, found.fetchall())
 
 
 def batch(path: Path) -> Trial:
     read = FORMATS[path.suffix[1:]].read
-    return timed(lambda: read(path).query("agent", QUERIES["W1"]).fetchall())
+    return timed(lambda: select(QUERIES["W1"], agent=read(path)).fetchall())

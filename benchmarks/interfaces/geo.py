@@ -2,10 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import duckdb
 import geopandas
 import numpy as np
 import pyarrow.parquet as pq
@@ -15,7 +14,7 @@ from matplotlib.figure import Figure
 from benchmarks import workloads
 from benchmarks.contestants import shapely as geos
 from benchmarks.harness import Bench
-from benchmarks.interfaces import Contest
+from benchmarks.interfaces import Contest, select
 from benchmarks.interfaces.files import command
 from benchmarks.suites.crossings import save_trucks
 from benchmarks.trial import Case, Rows, Trial, timed
@@ -40,7 +39,7 @@ def contests(bench: Bench) -> Iterator[tuple[str, Contest]]:
 def ours(folder: Path, name: str, place: list[float]) -> Trial:
     saved, out, picture = folder / "towns.geoset", folder / "found.parquet", folder / "towns.png"
     routes, pairs = [folder / "routes.parquet", "--out", out], "SELECT DISTINCT #1, id FROM found"
-    arguments, query = {
+    calls: dict[str, tuple[Sequence[object], str | None]] = {
         "save": (["--out", saved], None),
         "report": (["--out", out], "FROM found"),
         "intersect": (routes, pairs),
@@ -53,11 +52,12 @@ def ours(folder: Path, name: str, place: list[float]) -> Trial:
         "locate": (place, None),
         "get": ([0], None),
         "show": (["--out", picture], None),
-    }[name]
+    }
+    arguments, query = calls[name]
     trial = command("geo", name, folder / "towns.parquet" if name == "save" else saved, *arguments)
     answer: Rows = trial.answer
     if query:
-        answer = duckdb.read_parquet(str(out)).query("found", query).fetchall()
+        answer = select(query, found=pq.read_table(out)).fetchall()
     elif name == "get":
         answer = [(shapely.geometry.shape(json.loads(answer[0][0])["geometry"]).area,)]
     elif name == "show":

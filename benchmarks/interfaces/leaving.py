@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 import flowgraph as fg
 from benchmarks.harness import Bench
-from benchmarks.interfaces import Contest, files
+from benchmarks.interfaces import Contest, files, select
 from benchmarks.interfaces.pushing import seconds_running
 from benchmarks.servers import Postgres
 from benchmarks.suites.traffic import save_agents
@@ -49,11 +49,11 @@ def _flow(path: Path) -> tuple[fg.Flow, fg.View]:
 
 
 def _kept(path: Path) -> duckdb.DuckDBPyRelation:
-    return duckdb.from_arrow(pq.read_table(path)).query("agent", KEPT)
+    return select(KEPT, agent=pq.read_table(path))
 
 
 def _totals(kept: pa.Table) -> Rows:
-    return duckdb.from_arrow(kept).query("kept", _TOTALS).fetchall()
+    return select(_TOTALS, kept=kept).fetchall()
 
 
 def _sunk(path: Path, target: object) -> float:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -12,7 +11,7 @@ from benchmarks import workloads
 from benchmarks.contestants.duckdb import QUERIES
 from benchmarks.contestants.flowgraph import TRAFFIC, seconds_to_finish
 from benchmarks.harness import Bench
-from benchmarks.interfaces import Contest
+from benchmarks.interfaces import Contest, select
 from benchmarks.trial import Case, Rows, Trial, timed
 
 Columns = dict[str, object]
@@ -57,7 +56,7 @@ def _agents(shape: str, seconds: int) -> pa.Table:
 
 
 def _totals(found: pa.Table) -> Rows:
-    return duckdb.from_arrow(found).query("found", _TOTALS).fetchall()
+    return select(_TOTALS, found=found).fetchall()
 
 
 def streamed(shape: str, seconds: int) -> Trial:
@@ -71,6 +70,6 @@ def streamed(shape: str, seconds: int) -> Trial:
 
 def batch(shape: str, seconds: int) -> Trial:
     agents = pa.Table.from_batches(_agents(shape, seconds).to_batches(1 << 17))  # For its threads.
-    query = duckdb.from_arrow(agents).query("agent", QUERIES["W1"])
+    query = select(QUERIES["W1"], agent=agents)
     trial = timed(lambda: [[query.to_arrow_table()]])
     return Trial(trial.cost, _totals(trial.answer[0][0]))

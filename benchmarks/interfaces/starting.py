@@ -24,9 +24,12 @@ async def main():
 
 asyncio.run(main())
 """
-_QUERIES = {
-    "a filter": "SELECT n FROM events WHERE n > 0",
-    "an aggregate": "SELECT n, count(*) FROM events GROUP BY n",
+_FILTER = _FIRST_RESULT.format(query="SELECT n FROM events WHERE n > 0")
+_PROGRAMS = {
+    "a filter": _FILTER,
+    # pyarrow imports pandas wherever that is installed, as it is here.
+    "a filter, with no pandas": f"import sys; sys.modules['pandas'] = None{_FILTER}",
+    "an aggregate": _FIRST_RESULT.format(query="SELECT n, count(*) FROM events GROUP BY n"),
 }
 
 
@@ -34,8 +37,8 @@ def contests(bench: Bench) -> Iterator[tuple[str, Contest]]:
     def case(program: str) -> Case:
         return Case(f"{__name__}:process", {"program": program, "folder": bench.folder}, {})
 
-    for label, query in _QUERIES.items():
-        ours, rival = case(_FIRST_RESULT.format(query=query)), "import pyarrow.compute, sqlglot"
+    for label, program in _PROGRAMS.items():
+        ours, rival = case(program), "import pyarrow.compute, sqlglot"
         yield f"Start-up: {label}", Contest(ours, case(_IMPORTS), rival, goal=0.5)
 
 

@@ -59,7 +59,6 @@ def _serve(nodes: int, home: str) -> None:
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # For Numba.
     os.environ.update(HOME=home, RAY_TMPDIR=home)
-    os.environ.setdefault("RAY_raylet_start_wait_time_s", "120")  # noqa: SIM112 # If it is busy.
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()

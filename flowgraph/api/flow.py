@@ -341,7 +341,7 @@ class Flow(Runnable, Showing):
         if engine := self._run.engine:
             for known in self._inputs.values():
                 known._look_again()
-            engine.conductor.ask_for_change()
+            engine.changes.ask()
 
     def _keep_deliveries(self, keeps: Callable[[Delivery], bool]) -> None:
         self._deliveries = [*filter(keeps, self._deliveries)]

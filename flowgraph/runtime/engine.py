@@ -11,11 +11,13 @@ import anyio
 from flowgraph.core.errors import FlowStateError, SubscriptionError
 from flowgraph.core.threads import own_threads
 from flowgraph.core.workers import own_workers
-from flowgraph.runtime.conductor import Conductor, first_of
+from flowgraph.runtime.changes import Changes
+from flowgraph.runtime.conductor import Conductor
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.outputs import current_sink
 from flowgraph.runtime.pacer import Pacer
 from flowgraph.runtime.sequencer import Sequencer
+from flowgraph.runtime.stage import first_of
 
 
 class Engine:
@@ -27,7 +29,8 @@ class Engine:
         pacer: Pacer,
     ) -> None:
         self.sequencer, self._workers = sequencer, settings.workers
-        self.conductor = Conductor(make_job, settings, sequencer, pacer, self._own)
+        self.conductor = Conductor(settings, sequencer, pacer, self._own)
+        self.changes = Changes(self.conductor, make_job)
         self.sources = sources = self.conductor.sources
         self.mailbox, self.chutes, self.rejected = sources.mailbox, sources.chutes, sources.rejected
         self.done = False
@@ -41,7 +44,7 @@ class Engine:
         try:
             async with own_threads() as self.rejected.pool, own_workers(self._workers):
                 with self._scope:
-                    await self.conductor.run()
+                    await self.conductor.run(self.changes)
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as error:  # A test's `fail`, for one, raises no Exception.
@@ -54,11 +57,11 @@ class Engine:
 
     @property
     def ready(self) -> bool:
-        return self.conductor.changes_made > 0
+        return self.changes.made > 0
 
     @property
     def is_changing(self) -> bool:
-        return self.conductor.changes_made < self.conductor.changes_asked
+        return self.changes.are_pending
 
     @property
     def stopping(self) -> bool:
@@ -155,8 +158,8 @@ class Engine:
 
     async def _settle(self) -> None:
         """Wait for what was sent and for the sources that end, and then for their errors."""
-        asked = self.conductor.changes_asked
-        await self.until(lambda: self.conductor.changes_tidied >= asked)
+        asked = self.changes.asked
+        await self.until(lambda: self.changes.tidied >= asked)
         mailbox, sequencer, posted = self.mailbox, self.sequencer, self.mailbox.posted
         ending = [each for each in self.sources.pumps.values() if each.ends_soon or self.stopping]
         await self.until(

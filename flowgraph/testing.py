@@ -13,7 +13,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from flowgraph.api import Change, Flow, Table
-from flowgraph.api.flow import on_new_flow
+from flowgraph.api.definitions import on_new_flow
 from flowgraph.api.result import Readable
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Sink

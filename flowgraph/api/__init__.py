@@ -1,7 +1,7 @@
 """What users call: flows, their inputs and their views."""
 
 from flowgraph.api.expression import Expression, call, col, count, expr, lit, when
-from flowgraph.api.flow import Flow, Stats
+from flowgraph.api.flow import Flow
 from flowgraph.api.input import Input, Receipt
 from flowgraph.api.relational import Grouped
 from flowgraph.api.result import Result, Snapshot
@@ -12,6 +12,7 @@ from flowgraph.api.view import View
 from flowgraph.core.batch import Batch
 from flowgraph.core.operator import Failure, Operator
 from flowgraph.core.process import Process
+from flowgraph.runtime.stats import Stats
 
 __all__ = [
     "Batch",

@@ -83,9 +83,7 @@ class Changes:
                 await stage.drop([], dropped)
                 await stage.open_sinks(job, heirs)
             gone = await self._hand_over(job, resumption, added)
-        stage.start(
-            pumps, [chute for origin, chute in sources.chutes.items() if origin not in known]
-        )
+        stage.start(pumps, [sources.chutes[each] for each in sources.chutes.keys() - known])
         self.made = asked
         if not self.are_pending:
             stage.sequencer.let_go(UNTOUCHED)

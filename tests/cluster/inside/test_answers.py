@@ -45,7 +45,8 @@ async def test_sql_cases_over_files_give_the_batch_answer(tmp_path, is_rough):
     assert flow.errors.rows() == flow.rejected.rows() == []
 
 
-def test_random_queries_give_the_batch_answer_after_every_step_though_a_worker_is_lost():
+def test_random_queries_give_the_batch_answer_after_every_step_though_a_worker_is_lost(monkeypatch):
+    monkeypatch.setattr("tests.random_queries.runner._PATIENCE", 280)  # Five workers must start.
     with flow_settings("engine=ray workers=2"), losing(60):
         outcome = check(make_scenario(0, 1, 9), Oracle())
     assert not outcome.faults

@@ -14,7 +14,7 @@ from flowgraph.core.state.keys import KeyTable
 from flowgraph.core.state.marks import Marks
 from flowgraph.core.state.netting import consolidate
 from flowgraph.core.state.ranking import Ranking
-from flowgraph.operators.cutting import leading, output
+from flowgraph.operators.cutting import contenders, leading, output
 
 
 class Top(Operator):
@@ -32,18 +32,24 @@ class Top(Operator):
         self._ranking = Ranking(self._table, types, cut.order, cut.last)
         self._bars = self._table.column(np.int64, GREATEST)  # Too high a bar only costs time.
         self._touched = Marks(self._table)
-        self._before: list[tuple[Indices, Batch]] = []
+        self._before: list[tuple[Indices, Batch | None]] = []
         self.state = (self._table, self._ranking)
 
     def on_batch(self, port: int, batch: Batch) -> Output:
         groups = self._table.intern(batch.select(self._cut.partition))
         near = self._ranking.rough(batch) <= self._bars.values[groups]
-        if len(fresh := self._touched.mark(groups[near])):
-            self._before.append((fresh, self._leaders(fresh, settle=False)))
-        if self._retracts:
+        fresh = self._touched.mark(groups[near])
+        known = self._ranking.bag.sizes(fresh) > 0
+        if known.any():
+            self._before.append((fresh[known], self._leaders(fresh[known], settle=False)))
+        if not known.all():  # Kept apart, as their rows need no netting.
+            self._before.append((fresh[~known], None))
+        if not self._retracts:
+            groups, batch = groups[near], batch.filter(near)
+            if len(fresh) * self._cut.last < batch.size:  # Else few rows could be spared.
+                batch, groups = contenders(self._cut, batch, groups, ())
+        if batch.size:
             self._ranking.add(groups, batch)
-        elif near.any():
-            self._ranking.add(groups[near], batch.filter(near))
         return ()
 
     def on_step(self, watermarks: Sequence[int]) -> Output:
@@ -52,7 +58,7 @@ class Top(Operator):
             self._touched.clear(groups)
             new = self._leaders(groups, settle=True)
             self._table.free(groups[self._ranking.bag.sizes(groups) == 0])
-            changes = consolidate([old.weighted(-old.counts()), new]) if old.size else new
+            changes = new if old is None else consolidate([old.weighted(-old.counts()), new])
             yield from changes.pieces()
 
     @property

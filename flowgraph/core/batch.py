@@ -33,6 +33,16 @@ class Deferred:
         return self.array
 
 
+class Scattered(Deferred):
+    """One of which some rows can be made without the others."""
+
+    __slots__ = ("only",)
+
+    def __init__(self, only: Callable[[Indices | slice], pa.Array]) -> None:
+        super().__init__(partial(only, slice(None)))
+        self.only = only
+
+
 class _Rows:
     """The rows that several columns take."""
 
@@ -61,7 +71,11 @@ class _Taken:
 
     def get(self) -> pa.Array:
         if self.array is None:
-            self.array = self.rows.of(_read(self.whole))
+            whole, rows = self.whole, self.rows
+            if type(whole) is Scattered and whole.array is None:
+                self.array = whole.only(rows.numbers)
+            else:
+                self.array = rows.of(_read(whole))
         return self.array
 
 

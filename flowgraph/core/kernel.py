@@ -55,3 +55,45 @@ def _prefetch(typing: Any, array: Any, row: Any) -> Any:
 
 prefetch: Callable[[NDArray[Any], int], None] = intrinsic(_prefetch)
 """In a kernel: start to load a row of an array that is soon needed. Any row number is safe."""
+
+
+def _address(context: Any, builder: Any, type_: Any, array: Any, at: Any) -> Any:
+    return builder.gep(context.make_array(type_)(context, builder, array).data, [at])
+
+
+def _word_at(typing: Any, text: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, text, *args)
+        return builder.load(builder.bitcast(address, cgutils.intp_t.as_pointer()), align=1)
+
+    return nb.int64(text, nb.int64), emit
+
+
+def _on_two_runs(name: str, result: Any) -> Any:
+    """The C function, called with (bytes, start, bytes, start, size)."""
+
+    def typed(typing: Any, a: Any, i: Any, b: Any, j: Any, size: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            first, second = (
+                _address(context, builder, *each) for each in ((a, *args[:2]), (b, *args[2:4]))
+            )
+            type_ = cgutils.ir.FunctionType(
+                context.get_value_type(result), [first.type, second.type, cgutils.intp_t]
+            )
+            function = cgutils.get_or_insert_function(builder.module, type_, name)
+            return builder.call(function, [first, second, args[4]])
+
+        return result(a, nb.int64, b, nb.int64, nb.int64), emit
+
+    return intrinsic(typed)
+
+
+# Numba's own loops and slices go through text a byte at a time. These check no bounds.
+word_at: Callable[[Bytes, int], int] = intrinsic(_word_at)
+"""In a kernel: the eight bytes from that place."""
+copy_bytes: Callable[[OutBytes, int, Bytes, int, int], object] = _on_two_runs(
+    "memcpy", nb.types.voidptr
+)
+"""In a kernel: to the first run of bytes from the second."""
+bytes_differ: Callable[[Bytes, int, Bytes, int, int], int] = _on_two_runs("memcmp", nb.int32)
+"""In a kernel: 0 if two runs of bytes are equal."""

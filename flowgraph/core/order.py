@@ -15,7 +15,6 @@ from flowgraph.core.batch import BATCH_ROWS, Batch
 from flowgraph.core.types import BOOLEAN, BYTES, DATE, FLOAT, NULL, TEXT
 
 GREATEST = np.iinfo(np.int64).max
-_LOW = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class Sorting:
 
     def by(self, keys: Sequence[SortKey]) -> "Sorting":
         for key in keys:
-            tied = (~(self.starts & np.append(self.starts[1:], True))).nonzero()[0]
+            tied = _tied(self.starts)
             if not len(tied):
                 break
             column = self._batch.select([key.column]).take(self.order[tied]).column(0)
@@ -135,14 +134,42 @@ class Sorting:
         moved: Indices | slice = slice(None)
         starts = self.starts[places]
         if ((words[1:] < words[:-1]) & ~starts[1:]).any():
-            moved = words.argsort()
-            if starts[1:].any():  # Two plain sorts are several times faster than one stable sort.
-                runs = starts.cumsum()[moved] << 32 | np.arange(len(words))
-                moved = moved[np.sort(runs) & _LOW]
+            moved = stable_order(words, starts)
             self.order[places], words = self.order[places][moved], words[moved]
         starts[1:] |= words[1:] != words[:-1]
         self.starts[places] = starts
         return moved
+
+
+def stable_order(words: Indices, starts: Mask | None = None) -> Indices:
+    """The order that sorts the words, or each run of them, given where the runs start.
+
+    NumPy sorts values several times faster than it finds their order. So each word's run, its
+    high bits and its place are sorted as one number, and then the low bits of those that tie.
+    """
+    packed = (words - words.min()).view(np.uint64)
+    runs = np.zeros(1, np.uint64) if starts is None else starts.cumsum(dtype=np.uint64)
+    place_bits = len(words).bit_length()
+    room = 64 - place_bits - int(runs[-1]).bit_length()
+    low_bits = max(0, int(packed.max()).bit_length() - room)
+    packed >>= low_bits
+    packed |= runs << room
+    packed <<= place_bits
+    packed |= np.arange(len(words), dtype=np.uint64)
+    packed.sort()
+    order: Indices = packed.view(np.int64) & (1 << place_bits) - 1
+    if low_bits:
+        packed >>= place_bits
+        starts = np.append(True, packed[1:] != packed[:-1])
+        if len(tied := _tied(starts)):
+            lows = words[order[tied]] - words.min() & (1 << low_bits) - 1
+            order[tied] = order[tied][stable_order(lows, starts[tied])]
+    return order
+
+
+def _tied(starts: Mask) -> Indices:
+    """The places in runs of more than one."""
+    return (~(starts & np.append(starts[1:], True))).nonzero()[0]
 
 
 def _exact_words(column: pa.Array, key: SortKey) -> Iterator[Indices]:

@@ -192,7 +192,7 @@ class Cells:
         if present is not None:
             words *= present
             words[0] -= ~present
-        return Batch(self._codec.decode(words, words[-1], self._text), len(places))
+        return self._codec.decode(words, words[-1], self._text).compact()
 
     def tidy(self, size: int) -> None:
         """Make room for that many more bytes, leaving behind those that no place refers to."""

@@ -18,6 +18,7 @@ from flowgraph.core.types import INTEGER
 # The links of a row and of a group. Each holds a slot + 1, so that 0 means none.
 _COUNT, _GROUP, _NEXT, _PREVIOUS = range(4)
 _SIZE, _FIRST = range(2)
+_CHAINS = 32
 
 
 class Slots(Protocol):
@@ -142,16 +143,23 @@ def _change(slots: Ints, groups: Ints, weights: Ints, links: IntGrid, heads: Int
 
 @kernel
 def _members(groups: Ints, links: IntGrid, heads: IntGrid) -> tuple[Indices, Indices]:
-    total = 0
-    for group in groups:
-        total += heads[group, _SIZE]
-    owners, slots, end = np.empty(total, np.int64), np.empty(total, np.int64), 0
+    """Several chains are walked in turns, so that their cache misses overlap."""
+    ends, chains, total = np.empty(len(groups), np.int64), np.empty(len(groups), np.int64), 0
     for owner, group in enumerate(groups):
-        prefetch(links, heads[groups[min(owner + 16, len(groups) - 1)], _FIRST] - 1)
-        end += heads[group, _SIZE]
-        at, link = end, heads[group, _FIRST]
-        while link:  # The chain starts at the newest row; they are given oldest first.
-            at -= 1
-            owners[at], slots[at] = owner, link - 1
-            link = links[link - 1, _NEXT]
+        total += heads[group, _SIZE]
+        ends[owner], chains[owner] = total, heads[group, _FIRST]
+    owners, slots = np.empty(total, np.int64), np.empty(total, np.int64)
+    walking, count, waiting = np.empty(_CHAINS, np.int64), 0, 0
+    while count or waiting < len(groups):
+        while count < _CHAINS and waiting < len(groups):
+            walking[count] = waiting
+            count += chains[waiting] != 0
+            waiting += 1
+        walked, count = count, 0
+        for turn in range(walked):
+            owner = walking[turn]
+            ends[owner] -= 1  # A chain starts at the newest row; they are given oldest first.
+            owners[ends[owner]], slots[ends[owner]] = owner, chains[owner] - 1
+            chains[owner], walking[count] = links[chains[owner] - 1, _NEXT], owner
+            count += chains[owner] != 0
     return owners, slots

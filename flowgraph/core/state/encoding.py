@@ -1,6 +1,7 @@
 """Rows of any type as 64-bit words and a run of bytes, so that one hash table serves all keys."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices, Mask
-from flowgraph.core.kernel import Bytes, Ints, kernel, prefetch
+from flowgraph.core.batch import Batch, Column, Scattered
+from flowgraph.core.kernel import Bytes, Ints, copy_bytes, kernel, prefetch
 from flowgraph.core.order import float_words
 from flowgraph.core.types import BOOLEAN, BYTES, DATE, FLOAT, NULL, TEXT
 
@@ -58,15 +60,17 @@ class RowCodec:
         text = texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, _NOTHING)
         return Encoded(words, *_parts(text))
 
-    def decode(self, words: Indices, starts: Indices, text: NDArray[np.uint8]) -> list[pa.Array]:
-        """The columns of rows whose bytes begin at `starts` in `text`."""
-        columns = []
+    def decode(self, words: Indices, starts: Indices, text: NDArray[np.uint8]) -> Batch:
+        """The rows whose bytes begin at `starts` in `text`. Those are copied only when they are
+        read, so they must never be overwritten.
+        """
+        columns: list[Column] = []
         any_null = words[: self._flag_words].any()
         for index, type_ in enumerate(self.types):
             word = np.ascontiguousarray(words[self._flag_words + index])
             valid = (words[index // 63] >> (index % 63)) & 1 == 0 if any_null else None
             if self._flag_words + index in self.text_words:
-                columns.append(_from_bytes(type_, starts, word, text, valid))
+                columns.append(Scattered(partial(_from_bytes, type_, starts, word, text, valid)))
                 starts = starts + word
             elif type_ == NULL:
                 columns.append(pa.nulls(len(word)))
@@ -75,7 +79,7 @@ class RowCodec:
                 columns.append(
                     arrays.column(narrow != 0 if type_ == BOOLEAN else narrow, type_, valid)
                 )
-        return columns
+        return Batch(columns, words.shape[1])
 
     def pack(self, columns: Sequence[pa.Array], size: int) -> pa.Array:
         """Each row as one run of bytes: its words, then its text."""
@@ -89,7 +93,7 @@ class RowCodec:
     def unpack(self, starts: Indices, data: NDArray[np.uint8]) -> list[pa.Array]:
         _, flat = gather_bytes(starts, np.full(len(starts), 8 * self.width), data)
         words = flat.view(np.int64).reshape(len(starts), self.width).T
-        return self.decode(words, starts + 8 * self.width, data)
+        return self.decode(words, starts + 8 * self.width, data).columns()
 
 
 def _is_long(type_: pa.DataType) -> bool:
@@ -113,8 +117,14 @@ def _to_bytes(column: pa.Array) -> pa.Array:
 
 
 def _from_bytes(
-    type_: pa.DataType, starts: Indices, sizes: Indices, text: NDArray[np.uint8], valid: Mask | None
+    type_: pa.DataType,
+    starts: Indices,
+    sizes: Indices,
+    text: NDArray[np.uint8],
+    valid: Mask | None,
+    rows: Indices | slice,
 ) -> pa.Array:
+    starts, sizes, valid = starts[rows], sizes[rows], None if valid is None else valid[rows]
     nulls = None if valid is None else arrays.column(~valid, BOOLEAN)
     if pa.types.is_struct(type_):
         present = sizes > 0
@@ -153,8 +163,7 @@ def gather_bytes(starts: Ints, sizes: Ints, text: Bytes) -> tuple[Indices, NDArr
     data = np.empty(offsets[len(starts)], np.uint8)
     for i in range(len(starts)):
         prefetch(text, starts[min(i + 16, len(starts) - 1)])
-        for j in range(sizes[i]):
-            data[offsets[i] + j] = text[starts[i] + j]
+        copy_bytes(data, offsets[i], text, starts[i], sizes[i])
     return offsets, data
 
 

@@ -10,20 +10,26 @@ from numpy.typing import DTypeLike, NDArray
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
-from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutBytes, OutInts, inline, kernel, prefetch
+from flowgraph.core.kernel import Ints, kernel
 from flowgraph.core.saved import Saved
 from flowgraph.core.state.encoding import RowCodec, gather_bytes
+from flowgraph.core.state.probing import (
+    SPARE,
+    TEXT_END,
+    USED,
+    gather_columns,
+    hash_rows,
+    probe,
+    rehash,
+    remove,
+    zero_rows,
+)
 from flowgraph.core.state.saving import expect, fields, rows_like
 from flowgraph.core.types import INTEGER
 
 _FIRST_CAPACITY = 64
 _KEEP_CAPACITY = 8192
-_GUESSED_ROWS = 256
 _CACHED_ENTRIES = 2**16
-_AHEAD = 8
-_LOW = 0xFFFFFFFF
-_MIXER = -0x61C8864680B583EB  # The golden ratio in 64 bits.
-_USED, _SPARE, _TEXT_END = range(3)
 
 
 class SlotColumn:
@@ -64,7 +70,7 @@ class SlotColumn:
         if self.values.ndim == 1 or self.fill or self.values.itemsize != 8:
             self.values[slots] = self.fill
         elif self.values.size:  # NumPy is several times slower at this.
-            _zero_rows(slots, self.values.view(np.int64))
+            zero_rows(slots, self.values.view(np.int64))
 
 
 class KeyTable:
@@ -88,7 +94,7 @@ class KeyTable:
         self._spare = np.empty(_FIRST_CAPACITY, np.int64)
 
     def __len__(self) -> int:
-        return int(self._counters[_USED] - self._counters[_SPARE])
+        return int(self._counters[USED] - self._counters[SPARE])
 
     @property
     def nbytes(self) -> int:
@@ -110,13 +116,12 @@ class KeyTable:
         return self._look_up(keys, False)
 
     def keys(self, slots: Indices) -> Batch:
-        words = self._words.values.take(slots, axis=0).T
-        starts = np.ascontiguousarray(words[-1])
-        return Batch(self._codec.decode(words, starts, self._text), len(slots))
+        words = gather_columns(np.ascontiguousarray(slots), self._words.values)
+        return self._codec.decode(words, words[-1], self._text)
 
     def slots(self) -> Indices:
         """The slots in use."""
-        return self._tags.values[: self._counters[_USED]].nonzero()[0]
+        return self._tags.values[: self._counters[USED]].nonzero()[0]
 
     def slots_in_pieces(self) -> Iterator[Indices]:
         slots = self.slots()
@@ -143,7 +148,7 @@ class KeyTable:
         else:
             hashes = hash_rows(live, sizes[:0], text)
         self._tags.values[slots] = tags = hashes << 32 | slots + 1
-        _rehash(tags, self._entries)
+        rehash(tags, self._entries)
 
     def free(self, slots: Indices) -> None:
         """Forget these keys. Each must be there, and be given once."""
@@ -152,7 +157,7 @@ class KeyTable:
         if len(slots) == len(self) and self._capacity > _KEEP_CAPACITY:
             self._empty(_FIRST_CAPACITY)
             return
-        _remove(slots, self._entries, self._tags.values, self._spare, self._counters)
+        remove(slots, self._entries, self._tags.values, self._spare, self._counters)
         for column in self._columns[1:]:
             column.reset(slots)
 
@@ -163,9 +168,7 @@ class KeyTable:
         hashes, slots, done = hash_rows(words, offsets, text), np.empty(keys.size, np.int64), 0
         while True:
             stored = self._entries, self._words.values, self._tags.values, self._text, self._spare
-            done = _probe(
-                words, offsets, text, hashes, slots, done, insert, *stored, self._counters
-            )
+            done = probe(words, offsets, text, hashes, slots, done, insert, *stored, self._counters)
             if done == keys.size:
                 return slots
             self._resize(self._capacity * (4 if self._capacity < 2**20 else 2))
@@ -184,11 +187,11 @@ class KeyTable:
         self._spare = np.empty(capacity, np.int64)  # A full table has no spare slot to carry over.
         # A small table can afford to be sparse, which saves mispredicted probes.
         size = max(2 * capacity, min(16 * capacity, _CACHED_ENTRIES))
-        self._entries = _rehash(self._entries, np.zeros(size, np.int64))
+        self._entries = rehash(self._entries, np.zeros(size, np.int64))
 
     def _reserve_text(self, size: int) -> None:
         """Make room for that many more bytes, leaving behind those of freed keys."""
-        if self._counters[_TEXT_END] + size <= len(self._text):
+        if self._counters[TEXT_END] + size <= len(self._text):
             return
         slots, words = self.slots(), self._words.values
         sizes = sum(words[slots, word] for word in self._codec.text_words)
@@ -196,7 +199,7 @@ class KeyTable:
         words[slots, -1] = offsets[:-1]
         self._text = np.empty(2 * (len(live) + size) + len(slots), np.uint8)
         self._text[: len(live)] = live
-        self._counters[_TEXT_END] = len(live)
+        self._counters[TEXT_END] = len(live)
 
 
 def number_groups(keys: Batch) -> Indices:
@@ -221,170 +224,3 @@ def _number_runs(words: Ints) -> Indices:
             number += 1
         numbers[row] = number
     return numbers
-
-
-@inline
-def _mix(state: int, word: int) -> int:
-    state = (state ^ word) * _MIXER
-    return state ^ (state >> 32 & _LOW)
-
-
-@kernel
-def hash_rows(words: IntGrid, offsets: Ints, text: Bytes) -> Indices:
-    hashes = np.zeros(words.shape[1], np.int64)
-    for word in range(words.shape[0]):
-        for row in range(len(hashes)):
-            hashes[row] = _mix(hashes[row], words[word, row])
-    for row in range(len(offsets) - 1):
-        state = hashes[row]
-        for at in range(offsets[row], offsets[row + 1]):
-            state = state * 257 + text[np.uint64(at)]
-        hashes[row] = _mix(state, 0)
-    for row in range(len(hashes)):
-        hashes[row] = hashes[row] * _MIXER >> 32 & _LOW
-    return hashes
-
-
-@inline
-def _guess(
-    words: IntGrid,
-    offsets: Ints,
-    text: Bytes,
-    rows: tuple[int, int],
-    hashes: Ints,
-    slots: OutInts,
-    entries: OutInts,
-    stored: IntGrid,
-    stored_text: OutBytes,
-) -> None:
-    """The slots of those rows whose keys lie at or next to their place, and -1 for the others.
-
-    It has no branch on the data, so its cache misses overlap.
-    """
-    width, mask = words.shape[0], len(entries) - 1
-    first, stop = np.uint64(rows[0]), np.uint64(rows[1])
-    for row in range(first, stop):
-        hashed = hashes[row]
-        at, beside = entries[np.uint64(hashed & mask)], entries[np.uint64((hashed + 1) & mask)]
-        entry = at if at >> 32 & _LOW == hashed else beside
-        slots[row] = (entry & _LOW) - 1 if entry >> 32 & _LOW == hashed else -1
-    for word in range(width):
-        for row in range(first, stop):
-            slot = slots[row]
-            slots[row] = slot if stored[np.uint64(max(slot, 0)), word] == words[word, row] else -1
-    if len(offsets):
-        for row in range(first, stop):
-            prefetch(stored_text, stored[max(slots[row], 0), width])
-        for row in range(first, stop):
-            if slots[row] >= 0:
-                ours, theirs, differ = (
-                    np.uint64(stored[slots[row], width]),
-                    np.uint64(offsets[row]),
-                    0,
-                )
-                for i in range(np.uint64(offsets[np.int64(row) + 1] - offsets[row])):
-                    differ |= stored_text[ours + i] ^ text[theirs + i]
-                slots[row] = -1 if differ else slots[row]
-
-
-@kernel
-def _probe(
-    words: IntGrid,
-    offsets: Ints,
-    text: Bytes,
-    hashes: Ints,
-    slots: OutInts,
-    first: int,
-    insert: bool,
-    entries: OutInts,
-    stored: IntGrid,
-    tags: OutInts,
-    stored_text: OutBytes,
-    spare: OutInts,
-    counters: OutInts,
-) -> int:
-    """Find or make the slots of the rows from `first`, until the table is full. Returns the end."""
-    width, mask, guessed = words.shape[0], len(entries) - 1, first
-    for row in range(first, len(slots)):
-        if row == guessed:
-            guessed = min(row + _GUESSED_ROWS, len(slots))
-            _guess(
-                words, offsets, text, (row, guessed), hashes, slots, entries, stored, stored_text
-            )
-        if slots[np.uint64(row)] >= 0:
-            continue
-        hashed = hashes[row]
-        start, size = (offsets[row], offsets[row + 1] - offsets[row]) if len(offsets) else (0, 0)
-        at, slot = hashed & mask, -1
-        while slot < 0 and entries[np.uint64(at)]:
-            entry = entries[np.uint64(at)]
-            if entry >> 32 & _LOW == hashed:
-                slot, differ = (entry & _LOW) - 1, 0
-                for word in range(width):
-                    differ |= stored[np.uint64(slot), word] ^ words[word, np.uint64(row)]
-                for i in range(0 if differ else size):
-                    differ |= stored_text[stored[slot, width] + i] ^ text[start + i]
-                slot = -1 if differ else slot
-            at = (at + 1) & mask
-        if slot < 0 and insert:
-            if counters[_SPARE]:
-                counters[_SPARE] -= 1
-                slot = spare[counters[_SPARE]]
-            elif counters[_USED] < len(tags):
-                slot = counters[_USED]
-                counters[_USED] += 1
-            else:
-                return row
-            entries[at] = tags[slot] = hashed << 32 | slot + 1
-            for word in range(width):
-                stored[slot, word] = words[word, row]
-            if len(offsets):
-                stored[slot, width] = counters[_TEXT_END]
-            for i in range(size):
-                stored_text[counters[_TEXT_END] + i] = text[start + i]
-            counters[_TEXT_END] += size
-        slots[row] = slot
-    return len(slots)
-
-
-@kernel
-def _zero_rows(slots: Ints, grid: IntGrid) -> None:
-    for i, slot in enumerate(slots):
-        prefetch(grid, slots[min(i + 2 * _AHEAD, len(slots) - 1)])
-        for cell in range(grid.shape[1]):
-            grid[slot, cell] = 0
-
-
-@kernel
-def _rehash(old: OutInts, entries: OutInts) -> Indices:
-    mask = len(entries) - 1
-    for entry in old:
-        if entry:
-            at = entry >> 32 & mask
-            while entries[at]:
-                at = (at + 1) & mask
-            entries[at] = entry
-    return entries
-
-
-@kernel
-def _remove(
-    slots: Ints, entries: OutInts, tags: OutInts, spare: OutInts, counters: OutInts
-) -> None:
-    """Later entries of a probe sequence move up into the hole, so there are no tombstones."""
-    mask = len(entries) - 1
-    for i in range(len(slots) - 1, -1, -1):  # So that they are handed out again in the order given.
-        prefetch(tags, slots[max(0, i - 4 * _AHEAD)])
-        prefetch(entries, tags[slots[max(0, i - 2 * _AHEAD)]] >> 32 & mask)
-        slot = slots[i]
-        hole = tags[slot] >> 32 & mask
-        while entries[hole] != tags[slot]:
-            hole = (hole + 1) & mask
-        at = (hole + 1) & mask
-        while entries[at]:
-            if (at - (entries[at] >> 32)) & mask >= (at - hole) & mask:
-                entries[hole], hole = entries[at], at
-            at = (at + 1) & mask
-        entries[hole] = 0
-        spare[counters[_SPARE]] = slot
-        counters[_SPARE] += 1

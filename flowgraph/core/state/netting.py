@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from flowgraph.core.batch import Batch
-from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutInts, inline, kernel
+from flowgraph.core.kernel import Bytes, IntGrid, Ints, OutInts, bytes_differ, inline, kernel
 from flowgraph.core.state.encoding import RowCodec
-from flowgraph.core.state.keys import hash_rows
+from flowgraph.core.state.probing import hash_rows
 
 _ROW_BITS = 31
 _ROW = 2**_ROW_BITS - 1
@@ -34,8 +34,8 @@ def _are_equal(a: int, b: int, words: IntGrid, offsets: Ints, text: Bytes) -> bo
     differ = 0
     for word in range(words.shape[0]):
         differ |= words[word, a] ^ words[word, b]
-    for i in range(offsets[a + 1] - offsets[a] if len(offsets) and not differ else 0):
-        differ |= text[offsets[a] + i] ^ text[offsets[b] + i]
+    if len(offsets) and not differ:
+        differ = bytes_differ(text, offsets[a], text, offsets[b], offsets[a + 1] - offsets[a])
     return not differ
 
 

@@ -8,19 +8,11 @@ import numpy as np
 from flowgraph.core import arrays
 from flowgraph.core.arrays import Indices
 from flowgraph.core.batch import BATCH_ROWS, Batch
+from flowgraph.core.order import stable_order
 from flowgraph.core.saved import Saved
 from flowgraph.core.state.saving import expect, fields
 from flowgraph.core.time import END
 from flowgraph.core.types import INTEGER
-
-
-def _stable_order(times: Indices) -> Indices:
-    """NumPy's stable sort is slow, but for a few sorted runs or 16-bit digits."""
-    offsets, bits = times - times.min(), len(times).bit_length()
-    if int(offsets.max()).bit_length() + bits < 64:
-        packed: Indices = np.sort(offsets << bits | np.arange(len(times)))
-        return packed & (1 << bits) - 1
-    return np.lexsort(offsets.view("<u2").reshape(-1, 4).T)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +41,7 @@ class Run:
         rows = Batch.concat([run.rows for run in runs])
         times = np.concatenate([run.times for run in runs])
         if descents := np.count_nonzero(times[1:] < times[:-1]):
-            order = _stable_order(times) if descents > 8 else times.argsort(kind="stable")
+            order = stable_order(times) if descents > 8 else times.argsort(kind="stable")
             rows, times = rows.take(order), times[order]
         return Run.of(rows.compact(), times)
 

@@ -52,14 +52,17 @@ public class Memory implements DynamicTableSourceFactory, DynamicTableSinkFactor
     public static void writeAnswer(String path) throws Exception {
         var arrow = new ArrowSerializer(answerType, answerType);
         var retracted = new HashMap<RowData, Integer>();
+        var added = new ArrayList<RowData>();
+        for (RowData row : changes) {
+            boolean retracts = RowDataUtil.isRetractMsg(row);
+            row.setRowKind(RowKind.INSERT);
+            if (retracts) retracted.merge(row, 1, Integer::sum);
+            else added.add(row);
+        }
         try (var file = new FileOutputStream(path)) {
             arrow.open(InputStream.nullInputStream(), file);
-            for (int i = changes.size() - 1; i >= 0; i--) {
-                RowData row = changes.get(i);
-                boolean retracts = RowDataUtil.isRetractMsg(row);
-                row.setRowKind(RowKind.INSERT);
-                if (retracts) retracted.merge(row, 1, Integer::sum);
-                else if (retracted.isEmpty() || !retracted.containsKey(row)) arrow.write(row);
+            for (RowData row : added) {
+                if (retracted.isEmpty() || !retracted.containsKey(row)) arrow.write(row);
                 else retracted.compute(row, (same, count) -> count == 1 ? null : count - 1);
             }
             arrow.finishCurrentBatch();

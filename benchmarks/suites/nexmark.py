@@ -114,6 +114,8 @@ def require_same(found: pa.Table, expected: pa.Table) -> None:
     if not len(expected) or found.shape != expected.shape:
         raise ValueError(f"WRONG ANSWER: {found.shape} rows and columns, not {expected.shape}")
     expected = expected.rename_columns(found.column_names).cast(found.schema)
+    if found == expected:  # Sorting takes longer than most queries.
+        return
     floats = [each.name for each in found.schema if pa.types.is_floating(each.type)]
     exact = [name for name in found.column_names if name not in floats]
     order = [(name, "ascending") for name in (*exact, *floats)]

@@ -80,6 +80,7 @@ def _define(flow: Flow, repro: Repro) -> Flow:
             continue
         source = _geoset(name, rows, table.geoset) if table.geoset else open_source(rows)
         source.finite, source.loads_first = table.kind == "finite", table.loads_first
+        vars(source).update(can_gain_columns=True, widen=lambda _: None)  # For ALTER TABLE.
         declared = Declaration(name, source)
         vars(declared)["scan"] = Scan((), make_origin(name, rows.schema, source, table.options))
         flow._declare(declared)

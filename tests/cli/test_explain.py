@@ -97,6 +97,50 @@ def test_a_repro_has_no_secret(flowgraph):
     assert "lateness 2" in plan and "upsert" in plan and "s harmless" in plan
 
 
+def test_a_secret_is_left_out_however_it_is_matched(flowgraph):
+    Path("keys.csv").write_text("token,password,Other\nSECRET1,987654,a\nSECRET2,5,b\n")
+    tests = ["'SECRET1' = token", "lower(token) = lower('SECRET3')", "token ILIKE 'SECRET4%'"]
+    tests += ['token = "SECRET5"', 'token <> "Other"', "token = $t", "password IN (987654, $n)"]
+    tests += ["starts_with(token, 'SECRET6')", "token IS DISTINCT FROM 'SECRET7'"]
+    tests += ["CASE token WHEN 'SECRET8' THEN true END", 'Other = "https://me:SECRET9@127.0.0.1"']
+    queries = [f"SELECT Other, 'SECRET0' AS api_key FROM keys WHERE {each}" for each in tests]
+    Path("keys.sql").write_text(";".join(queries))
+    given = "keys.sql --source keys=keys.csv --param t=SECRETt --param n=876543"
+    assert flowgraph(f"repro {given} --rows 2").status == 0
+    written = json.loads(Path("repro.json").read_text())
+    assert b"secret" not in everything_in("repro.json").lower()
+    assert "987654" not in written["script"] and written["params"]["n"] != 876543
+    assert '"Other"' in written["script"]
+
+    def shape(line):
+        nodes = json.loads(flowgraph(f"explain {line} --format json").out)["nodes"]
+        return [(each["kind"], each["inputs"]) for each in nodes]
+
+    assert shape("repro.json") == shape(given)
+
+
+def test_a_repro_has_no_digest_of_a_secret(flowgraph):
+    Path("keys.csv").write_text("name,token\nAda,x\n")
+    Path("keys.sql").write_text("SELECT age FROM people JOIN keys USING (name) WHERE token = $t")
+    found = []
+    for secret in ("one", "two"):
+        given = f"keys.sql --source people=people.csv --source keys=keys.csv --param t={secret}"
+        assert flowgraph(f"run {given} --checkpoint {secret}").status == 0
+        assert flowgraph(f"repro {given} --checkpoint {secret}").status == 0
+        found.append(Path("repro.json").read_text())
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("source", ["", "--source t=t.jsonl?follow=true"])
+def test_a_repro_of_a_table_that_gains_a_column(flowgraph, source):
+    Path("t.jsonl").write_text('{"a": 1}\n')
+    Path("wider.sql").write_text("""
+        CREATE TABLE t (a INT); SELECT * FROM t WHERE a > 0;
+        ALTER TABLE t ADD COLUMN b TEXT; SELECT * FROM t WHERE b = 'x'""")
+    assert flowgraph(f"repro wider.sql {source}").status == 0
+    assert flowgraph("explain repro.json").out == flowgraph(f"explain wider.sql {source}").out
+
+
 @pytest.mark.parametrize("rows", ["", "--rows 83"])
 def test_a_repro_of_regions_and_inputs(flowgraph, rows):
     Path("geo.sql").write_text("""

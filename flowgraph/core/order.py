@@ -169,7 +169,7 @@ def stable_order(words: Indices, starts: Mask | None = None) -> Indices:
 
 def _tied(starts: Mask) -> Indices:
     """The places in runs of more than one."""
-    return (~(starts & np.append(starts[1:], True))).nonzero()[0]
+    return np.flatnonzero(~(starts & np.append(starts[1:], True)))
 
 
 def _exact_words(column: pa.Array, key: SortKey) -> Iterator[Indices]:

@@ -90,7 +90,7 @@ class Sharded(Operator):
     def on_batch(self, port: int, batch: Batch) -> Output:
         keys, count = self.sharding.keys[port], len(self.shards)
         if not keys:
-            yield from self._run_dealt()
+            yield from self.run_dealt()
             self._touched.update(range(count))
             for place, shard in enumerate(self.shards):
                 outputs = shard.on_batch(port, batch)
@@ -102,13 +102,13 @@ class Sharded(Operator):
             parts = split(batch, keys, count)
         dealt = {place: (port, part) for place, part in enumerate(parts) if part.size}
         if dealt.keys() & self._dealt.keys():
-            yield from self._run_dealt()
+            yield from self.run_dealt()
         self._dealt |= dealt
         if len(dealt) > 1 or len(self._dealt) == count or batch.size < _MANY_ROWS:
-            yield from self._run_dealt()
+            yield from self.run_dealt()
 
     def on_step(self, watermarks: Sequence[int]) -> Output:
-        yield from self._run_dealt()
+        yield from self.run_dealt()
         moved, self._watermarks = self._watermarks != list(watermarks), list(watermarks)
         clock = max(each.clock for each in self.shards)
         due = self.shards if moved else [self.shards[each] for each in sorted(self._touched)]
@@ -150,7 +150,7 @@ class Sharded(Operator):
     def summarize(self, batch: Batch) -> Output:
         return self.shards[0].summarize(batch)
 
-    def _run_dealt(self) -> Output:
+    def run_dealt(self) -> Output:
         if not self._dealt:
             return ()
         dealt, self._dealt = self._dealt, {}

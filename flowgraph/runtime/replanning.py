@@ -21,6 +21,7 @@ from flowgraph.runtime.driver import Driver
 from flowgraph.runtime.history import History
 from flowgraph.runtime.job import Job, Settings
 from flowgraph.runtime.network import Network
+from flowgraph.runtime.spill.wrapper import Wrapper
 from flowgraph.runtime.workforce import Workforce
 
 FIRST_LOOK: float = 50_000
@@ -75,6 +76,8 @@ class Replanner:
         """Write down what the joins have counted. No step may be under way."""
         self._candidates = []
         for top, region in regions(network):
+            if any(isinstance(each.driver.operator, Wrapper) for each in counted(network, top)):
+                continue  # Its counts are on disk.
             measured, ended, is_whole = Measured(region, self._notes), 0, True
             for left, right, driver, rows in counted(network, top):
                 for port, side in enumerate((left, right)):

@@ -10,7 +10,9 @@ import pytest
 
 import flowgraph as fg
 from flowgraph.plan.cost import statistics
+from flowgraph.plan.cost.measured import SIZES
 from flowgraph.runtime import replanning
+from tests.flow_settings import flow_settings
 from tests.random_queries.replans import replan
 from tests.support import assert_same, duck
 
@@ -204,3 +206,12 @@ async def test_measured_counts_beat_a_misleading_sample(monkeypatch):
     await flow.run()
     assert order(flow) == "(f + [few]) + [many]"
     assert_same(view, duck(query, tables))
+
+
+async def test_joins_on_disk_are_not_taken_to_have_had_no_rows():
+    flow, query = chain(memory=1)
+    with flow_settings("memory=1"):
+        async with flow:
+            await feed(flow, 0, 150)
+    assert_same(flow["pairs"], duck(query, fed(150)))
+    assert all(size for size, _ in flow._notes.get(SIZES, {}).values())

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import flowgraph as fg
+from flowgraph.core.batch import Batch
+from flowgraph.core.time import BEGINNING, END
 from flowgraph.runtime.memory import LIMITS
 from flowgraph.runtime.spill.wrapper import Wrapper
 from tests.flow_settings import flow_settings
@@ -202,3 +204,47 @@ async def test_a_full_disk_names_the_operator_and_leaves_the_checkpoint_good(tmp
     await flow.stop()
     assert done >= 100
     assert_same(flow["g"], duck(GROUPS, TABLES))
+
+
+async def room_of(query):
+    """For driving the query's one operator by hand."""
+    flow = fg.Flow(memory=BUDGET)
+    for name, rows in TABLES.items():
+        flow.source(name, rows[:1])
+    flow.sql(query)
+    await flow.run()
+    [running] = stateful(flow)
+    return running.room, running.sharding
+
+
+def batch_of(rows):
+    return Batch.from_arrow(rows.to_batches()[0])
+
+
+@pytest.mark.usefixtures("roomy")
+async def test_windows_stay_in_order_in_the_step_that_splits_the_first_shard():
+    room, sharding = await room_of(WINDOW.format(1000))
+    list((operator := sharding.make()).on_batch(0, batch_of(TABLES["u"])))
+    closed = Batch.concat(list(room.paged(operator, [BEGINNING]).on_step([END])))
+    starts = closed.column(0).to_pylist()
+    assert len(set(starts)) > 2
+    assert starts == sorted(starts)
+
+
+@pytest.mark.usefixtures("roomy")
+async def test_rows_that_wait_for_a_table_hold_the_watermark_back_after_a_split():
+    room, sharding = await room_of(QUERIES["look-up"][0])
+    join = room.wrapped(sharding.make(), [BEGINNING] * 2)
+    list(join.on_step([BEGINNING] * 2))
+    list(join.on_batch(0, batch_of(TABLES["u"])))
+    assert not list(join.on_step([5, BEGINNING]))
+    assert join.watermark([5, BEGINNING]) == BEGINNING
+
+
+@pytest.mark.usefixtures("roomy")
+async def test_a_look_up_with_a_clusters_shards_loses_no_rows_as_it_moves_to_disk():
+    room, sharding = await room_of(QUERIES["look-up"][0])
+    join, rows = sharding.divided(sharding.make(), 2), TABLES["t"].take([0] * 9000)
+    assert not [*join.on_batch(0, batch_of(rows)), *room.settle(join, [BEGINNING] * 2)]
+    joined = room.wrapped(join, [BEGINNING] * 2).on_step([END, END])
+    assert sum(each.size for each in joined) == 9000

@@ -104,7 +104,7 @@ class Paged(Wrapper):
         clock, time = self._room.ways.clock, self._sharding.time
         moved = self._is_new or clock(watermarks) != clock(self._watermarks)
         outputs = self._run(watermarks, moved)
-        if not (time and moved and len(self._shards) > 1):
+        if not (time and moved):  # Even a sole shard may split before it emits.
             yield from outputs
             return
         tape = Tape(self._disk)
@@ -163,7 +163,7 @@ class Paged(Wrapper):
                 self._note(shard, operator)
                 if self._is_too_large(shard) and port != table:
                     yield from operator.on_step(marks)
-                    self._note(shard, operator)
+                    self._note(shard, operator, watermarks)  # Its heirs may take no step.
                 if self._is_too_large(shard):
                     return
             del shard.inbox[port]

@@ -51,8 +51,11 @@ class Room:
 
     def settle(self, operator: Operator, watermarks: Sequence[int]) -> Output:
         """In the middle of a step, make it ready to be wrapped."""
-        is_ready = self.ways.times or self.ways.table is not None
-        return () if is_ready else operator.on_step(watermarks)
+        from flowgraph.operators.sharded import Sharded
+
+        if not self.ways.times and self.ways.table is None:
+            return operator.on_step(watermarks)
+        return operator.run_dealt() if isinstance(operator, Sharded) else ()
 
     def wrapped(self, operator: Operator, watermarks: Sequence[int]) -> Wrapper:
         from flowgraph.runtime.spill.diverted import Diverted

@@ -33,6 +33,16 @@ ALIKE = [
         "SELECT k FROM t WHERE k < n AND (NOT x IS NOT NULL OR 'a' = s)",
     ),
     (
+        "normalize_conditions",
+        "SELECT k FROM t WHERE k NOT IN (3) AND s IN ('b', NULL, 'a', 'b') AND n NOT IN (9, 2)",
+        "SELECT k FROM t WHERE k <> 3 AND s IN ('a', 'b', NULL) AND n NOT IN (2, 9)",
+    ),
+    (
+        "normalize_conditions",
+        "SELECT k IN (3, 3) AS a, s IN (NULL) AS b FROM t",
+        "SELECT k = 3 AS a, s = NULL AS b FROM t",
+    ),
+    (
         "push_filters",
         "SELECT k, max(x) AS m FROM t GROUP BY k HAVING k > 7",
         "SELECT k, max(x) AS m FROM t WHERE k > 7 GROUP BY k",

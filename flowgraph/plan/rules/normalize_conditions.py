@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from flowgraph.core.expr import Call, Expr, Literal
+from flowgraph.core.types import INTEGER, TEXT
 from flowgraph.functions import call
 from flowgraph.functions.logic import conjuncts
 from flowgraph.plan.lowering.bounds import MIRRORED
@@ -40,6 +41,11 @@ def _normal(expr: Expr) -> Expr:
             return call(_OPPOSITES[name], *args)
         case Call(name=name, args=[a, b]) if name in _MIRRORED and _place(b) < _place(a):
             return call(_MIRRORED[name], b, a)
+        case Call(name="in", args=[value, Literal() as listed]) if value.type in (INTEGER, TEXT):
+            items = listed.scalar.values
+            if not (in_order := items.unique().sort()).equals(items) or len(items) == 1:
+                options = [Literal(each, value.type) for each in in_order]
+                return call("in" if options[1:] else "=", value, *options)
         case Call(name="or", args=parts) if common := _common(parts):
             rests = (call("and", *(e for e in conjuncts(p) if e not in common)) for p in parts)
             return call("and", *common, call("or", *rests))

@@ -1,131 +1,33 @@
 """`nats://HOST:PORT/SUBJECT`: NATS JetStream, on nats-py."""
 
-import asyncio
 import re
-import ssl
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import anyio
 import msgspec
 from nats import errors
-from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import api
 from nats.js import errors as js_errors
 
-from flowgraph.connectors.address import address_of
-from flowgraph.connectors.broker import Client, Messages, Writer
+from flowgraph.connectors.broker import Messages, Writer
+from flowgraph.connectors.jetstream_connection import Connection, check_status
 from flowgraph.connectors.log_reader import LogReader
 from flowgraph.connectors.options import Options
 from flowgraph.core.connector import Terms
 from flowgraph.core.errors import ConnectorError
-from flowgraph.core.threads import in_thread
 
 _BUCKET = "flowgraph"
 _BATCH, _BATCH_BYTES = 4096, 16 << 20
-_PULL_SECONDS, _TIMEOUT, _FORGOTTEN_AFTER = 5, 15, 300
+_PULL_SECONDS, _FORGOTTEN_AFTER = 5, 300
 
 
-class _Connection(Client):
-    """A connection with an inbox, in which messages gather until they are taken."""
-
-    outages = (
-        errors.ConnectionClosedError,
-        errors.NoRespondersError,
-        errors.StaleConnectionError,
-        js_errors.NoStreamResponseError,
-        js_errors.ServiceUnavailableError,
-    )
-
-    def __init__(self, location: str, options: Options) -> None:
-        self._address = address_of(location, options, "SUBJECT")
-        self._subject, self._new_stream = self._address.path, options.text("stream")
-        if not re.fullmatch(r"[^\s.]+(\.[^\s.]+)*", self._subject):
-            raise options.error("a subject is words without spaces, joined by dots.")
-        self._tls, self._credentials = options.flag("tls"), options.text("credentials")
-        if self._credentials and not Path(self._credentials).is_file():
-            raise options.error("credentials= names no file. Give the path of a .creds file.")
-
-    async def _connect(self) -> None:
-        address, arrived, news = self._address, list[Msg](), asyncio.Event()
-        self._nats, self._arrived, self._news = Nats(), arrived, news
-        self._refusal: Exception | None = None
-
-        async def on_message(message: Msg) -> None:
-            arrived.append(message)
-            news.set()
-
-        async def on_close() -> None:
-            news.set()
-
-        async def on_error(error: Exception) -> None:
-            if re.search("authorization|permissions", str(error), re.IGNORECASE):
-                self._refusal = error
-                news.set()
-
-        host = f"[{address.host}]" if ":" in address.host else address.host
-        try:
-            await self._nats.connect(
-                f"nats://{host}:{address.port or 4222}",
-                error_cb=on_error,
-                closed_cb=on_close,
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                tls=await in_thread(ssl.create_default_context) if self._tls else None,
-                user=address.user if address.password else None,
-                password=address.password,
-                token=None if address.password else address.user,
-                user_credentials=self._credentials,
-            )
-        except errors.Error as error:
-            self._check_refusal()
-            raise ConnectionError(error) from None
-        self._inbox, self._js = self._nats.new_inbox(), self._nats.jetstream()
-        await self._nats.subscribe(self._inbox, cb=on_message)
-        self._stream = await self._find_stream()
-
-    async def _find_stream(self) -> str:
-        with suppress(js_errors.NotFoundError):
-            return await self._js.find_stream_name_by_subject(self._subject)
-        if not self._new_stream:
-            raise ConnectorError(
-                f"{self.link.where}: no stream stores this subject. Add stream=NAME to make one."
-            )
-        await self._js.add_stream(name=self._new_stream, subjects=[self._subject])
-        return self._new_stream
-
-    def _check_refusal(self) -> None:
-        if self._refusal:
-            raise ConnectorError(f"{self.link.where}: {self._refusal}. Check the credentials.")
-
-    async def _take(self) -> list[Msg]:
-        """What has arrived, once anything has."""
-        with anyio.fail_after(_TIMEOUT):
-            while not self._arrived:
-                self._check_refusal()
-                if self._nats.is_closed:
-                    raise ConnectionError("the connection was lost")
-                self._news.clear()
-                await self._news.wait()
-        taken = self._arrived[:]
-        self._arrived.clear()
-        return taken
-
-    async def close(self) -> None:
-        if self._nats.is_connected:
-            await self._nats.close()
-        elif transport := self._nats._transport:  # nats-py cannot close what is half open.
-            transport.close()  # type: ignore[no-untyped-call]
-
-
-class JetStreamReader(_Connection, LogReader):
+class JetStreamReader(Connection, LogReader):
     """Reads the stream as a log, through a consumer that takes no acknowledgements, and keeps its
     place in a key-value bucket. So no limit or timer of the server's applies to the rows that the
     flow holds, and they come again in order.
@@ -163,9 +65,8 @@ class JetStreamReader(_Connection, LogReader):
                 f"{last}. It has lost messages, or was made anew. Start again, in a new group."
             )
         if kept is None and self._end is None and self._from_latest:
-            await self.acknowledge(
-                "", self._after, ()
-            )  # Or the next run would skip what came since.
+            # Or the next run would skip what came since.
+            await self.acknowledge("", self._after, ())
         self._check_kept(self._after, about.state.first_seq)
         if terms.checkpointed and not self._after:  # What is dropped from now on is a loss.
             self._clear = {0: max(0, about.state.first_seq - 1)}
@@ -218,7 +119,7 @@ class JetStreamReader(_Connection, LogReader):
             owed = owed or await self._pull()
             taken = await self._take()
             if not taken[-1].reply:  # A status, which ends the request.
-                _check_status(taken.pop())
+                check_status(taken.pop())
                 owed = len(taken)
             owed, delivered = owed - len(taken), delivered + len(taken)
             if not taken:
@@ -304,7 +205,7 @@ class JetStreamReader(_Connection, LogReader):
         await super().close()
 
 
-class JetStreamWriter(_Connection, Writer):
+class JetStreamWriter(Connection, Writer):
     """Each message has an ID, by which the server drops one that is sent again."""
 
     most_at_once = 256
@@ -327,20 +228,11 @@ class JetStreamWriter(_Connection, Writer):
         owed = len(payloads)
         while owed:
             for answer in await self._take():
-                _check_status(answer)
+                check_status(answer)
                 if error := msgspec.json.decode(answer.data).get("error"):
                     raise js_errors.APIError.from_error(error)
                 owed -= 1
         self._stored += len(payloads)
-
-
-def _check_status(message: Msg) -> None:
-    headers = message.headers or {}
-    status, why = headers.get(api.Header.STATUS), headers.get(api.Header.DESCRIPTION, "no stream")
-    if status not in (None, api.StatusCode.REQUEST_TIMEOUT) and not re.search(
-        "MaxBytes|Completed", why
-    ):
-        raise ConnectionError(f"JetStream answered {status}: {why}")
 
 
 def _escaped(found: re.Match[str]) -> str:

@@ -33,7 +33,7 @@ class _Found(NamedTuple):
     ends: FloatGrid
 
     def take(self, rows: Indices | Mask) -> "_Found":
-        return self._make(each[rows] for each in self)
+        return _Found._make(each[rows] for each in self)
 
 
 class SplitBorders(Borders):

@@ -138,7 +138,7 @@ class Definitions(Runnable):
             return self._identities[each.node], each.names, each.order, sources
 
         view = self._views.get(query.name.casefold())
-        old = view and view._query
+        old = view._query if view else None
         return old is not None and (old is query or meaning(old) == meaning(query))
 
     def _tell_engine(self) -> None:
@@ -206,13 +206,19 @@ class Definitions(Runnable):
     def _settings(self) -> Settings:
         self._before_start()
         self._refuse_overwriting(self._outputs, self._catalog)
-        reports = self.rejected._published, self.errors._published
-        durability = self._checkpoint, self._interval
-        learnt = self._identities, self._notes, self._figures
-        cluster = self._cluster
-        workers = self._workers if type(cluster) is Cluster else parse_workers(None)
-        budget = Budget(self._memory, self._spill)
-        return Settings(*reports, budget, self._wall, *durability, *learnt, workers, cluster)
+        return Settings(
+            rejected=self.rejected._published,
+            errors=self.errors._published,
+            workers=self._workers if type(self._cluster) is Cluster else parse_workers(None),
+            budget=Budget(self._memory, self._spill),
+            wall=self._wall,
+            checkpoint=self._checkpoint,
+            interval=self._interval,
+            identities=self._identities,
+            notes=self._notes,
+            figures=self._figures,
+            cluster=self._cluster,
+        )
 
     def _resume(self) -> None:
         """Adopt the plans that carry on with a checkpoint's state, though sources are wider."""

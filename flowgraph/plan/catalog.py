@@ -19,7 +19,7 @@ from flowgraph.plan.node import Node
 from flowgraph.plan.origin import OPTIONS, Origin, make_origin
 from flowgraph.plan.rowwise import Scan, Upsert
 from flowgraph.plan.rules.rewriting import own_nodes, promises
-from flowgraph.spatial.source import open_geo
+from flowgraph.spatial.source import GeoSource, open_geo
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Declaration:
         source: Source | None = None
         if self.location is not None:
             geo = open_geo(self.location, {key: str(each) for key, each in (others | crs).items()})
-            if geo:
+            if isinstance(geo, GeoSource):
                 geo.name = self.name
             source = geo or open_source(self.location, self.schema, others)
         elif self.schema is None:

@@ -19,7 +19,7 @@ class Node:
     inputs: tuple["Node", ...]
     kind: ClassVar[str]
     stateless: ClassVar[bool] = False
-    """Whether it remembers nothing and calls no user's object, so that any plan can make it anew."""
+    """Whether it remembers nothing and calls no user's object, so any plan can make it anew."""
 
     @cached_property
     def schema(self) -> pa.Schema:

@@ -13,6 +13,7 @@ from flowgraph.core.rows import schema_of
 from flowgraph.core.specs import Aggregation
 from flowgraph.core.types import TIMESTAMP
 from flowgraph.plan.node import Node, listed
+from flowgraph.plan.rowwise import Subset
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Map(Python):
 
 
 @dataclass(frozen=True, eq=False)
-class Keep(Map):
+class Keep(Map, Subset):
     kind = "filter"
 
     @cached_property
@@ -63,14 +64,6 @@ class Keep(Map):
     @cached_property
     def times(self) -> tuple[int, ...]:
         return self.inputs[0].times
-
-    @cached_property
-    def settled(self) -> tuple[int, ...]:
-        return self.inputs[0].settled
-
-    @cached_property
-    def in_order_per(self) -> tuple[int, ...]:
-        return self.inputs[0].in_order_per
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,14 +72,8 @@ class Upsert(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Passing(Node):
-    """It gives rows of its input, as they are and when they come."""
-
-    stateless = True
-
-    @cached_property
-    def aligned_to(self) -> Tumbling | None:
-        return self.inputs[0].aligned_to
+class Subset(Node):
+    """Its rows are rows of its input, in their order."""
 
     @cached_property
     def settled(self) -> tuple[int, ...]:
@@ -88,6 +82,17 @@ class Passing(Node):
     @cached_property
     def in_order_per(self) -> tuple[int, ...]:
         return self.inputs[0].in_order_per
+
+
+@dataclass(frozen=True, eq=False)
+class Passing(Subset):
+    """It gives rows of its input, as they are and when they come."""
+
+    stateless = True
+
+    @cached_property
+    def aligned_to(self) -> Tumbling | None:
+        return self.inputs[0].aligned_to
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ PARTS = {
     each.__name__.rpartition(".")[2]: each
     for each in (pushing, leaving, files, shapes, geo, starting)
 }
-_RUNS = {"geo": 1}
+_RUNS = {"geo": 1, "starting": 2}
 
 
 def run(bench: Bench) -> None:

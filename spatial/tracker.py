@@ -27,6 +27,7 @@ from flowgraph.spatial.coordinates import Degrees
 from flowgraph.spatial.crossings import CrossingsSpec
 from flowgraph.spatial.recent import RecentPings
 from flowgraph.spatial.silence import Silence
+from flowgraph.spatial.stays import Stays
 from flowgraph.spatial.tiles import INSIDE, OUTSIDE
 from flowgraph.spatial.trace import MEMBER, MOVE, SIDE, trace
 
@@ -58,7 +59,7 @@ class Crossings(Operator):
         self._keys = KeyTable([spec.pings.field(spec.key).type])
         self._tracks = self._keys.column(np.int64, width=tracks.TRACK_WIDTH)
         self._places = self._keys.column(np.float64, width=tracks.PLACE_WIDTH)
-        self._stays, self._held, self._recent = tracks.Stays(), Pile(), RecentPings()
+        self._stays, self._held, self._recent = Stays(), Pile(), RecentPings()
         self._list_state()
         self._arrived: list[Batch] = []
         self._moves = np.empty((2 * _PIECE, tracks.MOVE_WIDTH), np.int64)

@@ -2,12 +2,7 @@
 
 import math
 
-import numpy as np
-
-from flowgraph.core.arrays import Mask
 from flowgraph.core.kernel import FloatGrid, Floats, IntGrid, Ints, OutBytes, OutFloats
-from flowgraph.core.saved import Saved
-from flowgraph.core.state.saving import expect, fields, rows_like
 from flowgraph.core.time import SECOND
 from flowgraph.spatial.compiling import ZERO, helper, kernel
 from flowgraph.spatial.hits import CLEAR, STEP
@@ -35,77 +30,13 @@ _JUMPS_BELIEVED = 3
 # A stay is a region that a key is in, or has just crossed the border of.
 # Stay 0 heads the free list, and counts those in use.
 STAY_WIDTH = 7
-NEXT, REGION, _IS_IN, IS_PENDING, _CROSSED_AT, CROSSING_PING, OWNER = range(STAY_WIDTH)
-_IN_USE = 1
+NEXT, REGION, IS_IN, IS_PENDING, _CROSSED_AT, CROSSING_PING, OWNER = range(STAY_WIDTH)
+IN_USE = 1
 
 # An event is its time, kind, member and ping.
 EVENT_WIDTH = 4
 
 TOO_FAST, OUT_OF_ORDER = 1, 2
-
-
-class Stays:
-    """The stays of all keys, as linked lists, and where each pending crossing was made."""
-
-    def __init__(self) -> None:
-        self.table = np.zeros((1, STAY_WIDTH), np.int64)
-        self.places = np.zeros((1, 2))
-
-    def __len__(self) -> int:
-        return int(self.table[0, _IN_USE])
-
-    @property
-    def nbytes(self) -> int:
-        return self.table.nbytes + self.places.nbytes
-
-    def save(self) -> Saved:
-        """Up to the last that is in use. The free list is made again."""
-        size = 1 + int(self._are_used().nonzero()[0].max(initial=0))
-        return {"table": self.table[1:size], "places": self.places[1:size]}
-
-    def restore(self, saved: Saved) -> None:
-        table, places = map(rows_like, fields(saved, "table", "places"), (self.table, self.places))
-        links = table[(table[:, _IS_IN] | table[:, IS_PENDING]) != 0, NEXT]
-        expect(len(table) == len(places) and ((links >= 0) & (links <= len(table))).all(), "stays")
-        self.table = np.concatenate([self.table[:1], table])
-        self.places = np.concatenate([self.places[:1], places])
-        free = (~self._are_used()).nonzero()[0]
-        self.table[free, NEXT], self.table[0, _IN_USE] = np.roll(free, -1), len(links)
-
-    def inherit(self, other: "Stays", owners: Ints) -> None:
-        """Take those of some keys. `owners` has each of its keys' slots here, or -1."""
-        table = other.table[1:].copy()
-        used = other._are_used()[1:]
-        table[used, OWNER] = owners[table[used, OWNER]]
-        table[table[:, OWNER] < 0] = 0
-        self.restore({"table": table, "places": other.places[1:]})
-
-    def renumber(self, members: Ints) -> None:
-        """Give each stay's region its new number."""
-        used = self._are_used()
-        self.table[used, REGION] = members[self.table[used, REGION]]
-
-    def _are_used(self) -> Mask:
-        return np.asarray((self.table[:, _IS_IN] | self.table[:, IS_PENDING]) != 0)
-
-    def regions(self) -> Ints:
-        """Those that keys are in, once for each key."""
-        stays = self.in_use()
-        return stays[:, REGION].compress(stays[:, _IS_IN] != 0)
-
-    def in_use(self) -> IntGrid:
-        return self.table[self._are_used()]
-
-    def reserve(self, count: int) -> int:
-        """Make sure that so many are free. Returns how many are in use."""
-        size, in_use = len(self.table), len(self)
-        if size <= in_use + count:
-            added = np.zeros((size + count, STAY_WIDTH), np.int64)
-            added[:, NEXT] = np.arange(size, size + len(added)) + 1
-            added[-1, NEXT], self.table[0, NEXT] = self.table[0, NEXT], size
-            self.table = np.concatenate([self.table, added])
-            self.places = np.concatenate([self.places, np.zeros((len(added), 2))])
-        return in_use
 
 
 @kernel
@@ -227,8 +158,8 @@ def _drop(tracks: IntGrid, slot: int, stays: IntGrid, before: int, stay: int) ->
     else:
         tracks[slot, FIRST_STAY] = stays[stay, NEXT]
     stays[stay, NEXT], stays[stay, IS_PENDING], stays[0, NEXT] = stays[0, NEXT], 0, stay
-    stays[stay, _IS_IN] = 0
-    stays[0, _IN_USE] -= 1
+    stays[stay, IS_IN] = 0
+    stays[0, IN_USE] -= 1
 
 
 @helper
@@ -247,11 +178,11 @@ def _confirm(
     while stay:
         following = stays[stay, NEXT]
         if stays[stay, IS_PENDING] and stays[stay, _CROSSED_AT] <= until:
-            kind = _EXIT if stays[stay, _IS_IN] else _ENTER
+            kind = _EXIT if stays[stay, IS_IN] else _ENTER
             event = stays[stay, _CROSSED_AT], kind, stays[stay, REGION], stays[stay, CROSSING_PING]
             size = _emit(events, spots, size, event, crossed[stay, 0], crossed[stay, 1])
-            stays[stay, _IS_IN], stays[stay, IS_PENDING] = kind == _ENTER, 0
-        if stays[stay, _IS_IN] or stays[stay, IS_PENDING]:
+            stays[stay, IS_IN], stays[stay, IS_PENDING] = kind == _ENTER, 0
+        if stays[stay, IS_IN] or stays[stay, IS_PENDING]:
             before = stay
         else:
             _drop(tracks, slot, stays, before, stay)
@@ -294,7 +225,7 @@ def follow(
             before, stay = ZERO, tracks[slot, FIRST_STAY]
             while stay and stays[stay, REGION] != member:
                 before, stay = stay, stays[stay, NEXT]
-            was_in = stay != 0 and stays[stay, _IS_IN] != 0
+            was_in = stay != 0 and stays[stay, IS_IN] != 0
             pending = stay != 0 and stays[stay, IS_PENDING] != 0
             if (side == INSIDE) == (was_in != pending):
                 if kind == STEP and not dwell:
@@ -308,9 +239,9 @@ def follow(
             if lost or (pending and not was_in):
                 continue
             stay = stays[0, NEXT]
-            stays[0, NEXT], stays[0, _IN_USE] = stays[stay, NEXT], stays[0, _IN_USE] + 1
+            stays[0, NEXT], stays[0, IN_USE] = stays[stay, NEXT], stays[0, IN_USE] + 1
             stays[stay, NEXT], stays[stay, REGION], stays[stay, OWNER] = 0, member, slot
-            stays[stay, _IS_IN] = was_in or kind != STEP
+            stays[stay, IS_IN] = was_in or kind != STEP
             stays[stay, IS_PENDING] = kind == STEP and not pending
             stays[stay, _CROSSED_AT], stays[stay, CROSSING_PING] = time, ping
             crossed[stay, 0], crossed[stay, 1] = x, y
@@ -334,7 +265,7 @@ def follow(
                 if stays[stays[other, NEXT], REGION] < stays[stay, REGION]:
                     before, stay = other, stays[other, NEXT]
                 other = stays[other, NEXT]
-            if kind != FINISH and stays[stay, _IS_IN]:
+            if kind != FINISH and stays[stay, IS_IN]:
                 event = until, _LOST if kind == LOSE else _END, stays[stay, REGION], ping
                 size = _emit(events, spots, size, event, ways[move, 2], ways[move, 3])
             _drop(tracks, slot, stays, before, stay)

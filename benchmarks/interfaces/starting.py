@@ -27,8 +27,6 @@ asyncio.run(main())
 _FILTER = _FIRST_RESULT.format(query="SELECT n FROM events WHERE n > 0")
 _PROGRAMS = {
     "a filter": _FILTER,
-    # pyarrow imports pandas wherever that is installed, as it is here.
-    "a filter, with no pandas": f"import sys; sys.modules['pandas'] = None{_FILTER}",
     "an aggregate": _FIRST_RESULT.format(query="SELECT n, count(*) FROM events GROUP BY n"),
 }
 

@@ -6,7 +6,6 @@ decided here.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 from flowgraph.core.calling import PythonCall
@@ -26,15 +25,6 @@ class Spread(Enum):
 Keys = tuple[Expr, ...]
 """Rows with equal values of these, which are one or more, lie in the same shard."""
 Split = Keys | Spread
-
-
-@dataclass(frozen=True)
-class Placement:
-    inputs: tuple[Split, ...]
-    """How the node takes each input."""
-    exchanged: tuple[bool, ...]
-    """Whether that input's rows must move for it."""
-    output: Split
 
 
 def needs(node: Node) -> tuple[Split, ...]:
@@ -63,17 +53,6 @@ def splits_of(node: Node) -> tuple[Split, ...]:
     ]
     is_spatial = isinstance(node, spatial.Fenced | spatial.SpatialJoin)
     return *splits, *[Spread.COPY] * is_spatial
-
-
-def placements(nodes: Iterable[Node], sources: Spread = Spread.ANY) -> dict[Node, Placement]:
-    """For nodes that come after their inputs, with as few exchanges as their keys allow."""
-    placed: dict[Node, Placement] = {}
-    for node in nodes:
-        given = [placed[each].output for each in node.inputs]
-        taken = _fitted(needs(node), given) if given else ()
-        moves = tuple(ours != theirs for ours, theirs in zip(taken, given, strict=True))
-        placed[node] = Placement(taken, moves, output_of(node, taken) if given else sources)
-    return placed
 
 
 def output_of(node: Node, inputs: Sequence[Split]) -> Split:
@@ -131,21 +110,6 @@ def _around(node: Node, port: int) -> tuple[Split, ...]:
     rows = node.inputs[port]
     own = Spread.ANY if rows.grows else tuple(rows.columns)
     return tuple(own if each == port else Spread.COPY for each in range(len(node.inputs)))
-
-
-def _fitted(wanted: Sequence[Split], given: Sequence[Split]) -> tuple[Split, ...]:
-    """The split that leaves an input where it is, if one does."""
-    if all(each is Spread.WHOLE for each in given) and all(each is Spread.ANY for each in wanted):
-        return tuple(given)
-    for keys, lying in zip(wanted, given, strict=True):
-        if isinstance(keys, tuple) and isinstance(lying, tuple) and set(lying) <= set(keys):
-            places = [keys.index(each) for each in lying]
-            wanted = [e if isinstance(e, Spread) else tuple(e[at] for at in places) for e in wanted]
-            break
-    return tuple(
-        lying if split is Spread.ANY and lying is not Spread.WHOLE else split
-        for split, lying in zip(wanted, given, strict=True)
-    )
 
 
 def _carried(node: Node, port: int) -> dict[Expr, int]:

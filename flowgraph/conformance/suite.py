@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any
 
+import pyarrow as pa
 import pytest
 
 from flowgraph.api import Flow
@@ -31,6 +32,7 @@ def _on_a_loop(test: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., 
 
     @wraps(test)
     def plain(self: object, broker: Broker) -> None:
+        pa.array([])  # The first such call imports pandas, which is not the broker's time.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             runner.run(bounded(self, broker))
 

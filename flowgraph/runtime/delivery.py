@@ -7,7 +7,7 @@ from uuid import uuid4
 from flowgraph.core.batch import Batch
 from flowgraph.core.connector import Sink, Transactions
 from flowgraph.core.saved import Saved
-from flowgraph.core.threads import in_thread
+from flowgraph.core.workers import in_worker
 from flowgraph.runtime.content import Log, Table
 from flowgraph.runtime.published import Published
 
@@ -97,7 +97,7 @@ class Delivery:
             return
         if self.takes_table and isinstance(table := self.view.content, Table):
             pieces = table.pieces()
-            while piece := await in_thread(next, pieces, None):
+            while piece := await in_worker(next, pieces, None):
                 await self.sink.write(self.view.visible(piece))
             await self.sink.flush()
         self.is_open = False

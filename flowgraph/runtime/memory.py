@@ -11,6 +11,8 @@ from flowgraph.core.errors import MemoryLimitError, PlanError
 _UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _FREE_OF_CARE = 32 * 2**20
+_SLACK = 32 * 2**20
+"""Allocators keep some of what each thread has freed, which counts against a small budget."""
 
 
 @dataclass
@@ -40,7 +42,7 @@ def parse_size(value: int | str, name: str) -> int:
 class Budget:
     """By default a third of the machine's or the container's memory.
 
-    State may fill half of it: a table that grows or splits needs its old and new form at once.
+    State may fill up to half: a table that grows or splits needs its old and new form at once.
     """
 
     def __init__(self, limit: int | None, folder: Path | None = None) -> None:
@@ -83,12 +85,12 @@ class Budget:
     def is_exceeded_by(self, holder: object) -> bool:
         if self._limit is None and self.total <= _FREE_OF_CARE:
             return False
-        return 2 * self.total > self.limit and self._nbytes(holder) > self.share(holder)
+        return self.total > self._room and self._nbytes(holder) > self.share(holder)
 
     def share(self, holder: object) -> int:
         """What the others leave, or else a part of its own: those that are idle give nothing up."""
-        left = self.limit // 2 - self.total + self._nbytes(holder)
-        return max(left, self.limit // (4 * len(self._held) or 4))
+        left = self._room - self.total + self._nbytes(holder)
+        return max(left, self._room // (2 * len(self._held) or 2))
 
     def admit(self, name: str) -> Disk:
         """One more holder starts to use the disk."""
@@ -96,6 +98,10 @@ class Budget:
         piece = self.limit // max(8, 4 * self._spillers)
         self.disk.piece = min(max(piece, LIMITS.least_piece), LIMITS.most_piece)
         return self.disk.of(name)
+
+    @property
+    def _room(self) -> int:
+        return max(self.limit // 4, self.limit // 2 - _SLACK)
 
     def _nbytes(self, holder: object) -> int:
         return self._held.get(holder, (0, 0, ""))[1]

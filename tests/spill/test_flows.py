@@ -13,7 +13,7 @@ import pytest
 import flowgraph as fg
 from flowgraph.core.batch import Batch
 from flowgraph.core.time import BEGINNING, END
-from flowgraph.runtime.memory import LIMITS
+from flowgraph.runtime.memory import LIMITS, Budget
 from flowgraph.runtime.spill.wrapper import Wrapper
 from tests.flow_settings import flow_settings
 from tests.sql import test_cases
@@ -248,3 +248,11 @@ async def test_a_look_up_with_a_clusters_shards_loses_no_rows_as_it_moves_to_dis
     assert not [*join.on_batch(0, batch_of(rows)), *room.settle(join, [BEGINNING] * 2)]
     joined = room.wrapped(join, [BEGINNING] * 2).on_step([END, END])
     assert sum(each.size for each in joined) == 9000
+
+
+@pytest.mark.parametrize(("limit_mb", "state_mb"), [(100, 25), (1024, 480)])
+def test_a_small_budget_leaves_more_of_itself_to_the_allocators(limit_mb, state_mb):
+    budget = Budget(limit_mb * 2**20)
+    for extra in (0, 1):
+        budget.update("state", "holder", state_mb * 2**20 + extra, can_spill=True)
+        assert budget.is_exceeded_by("holder") == bool(extra)

@@ -25,9 +25,12 @@ def test_every_folder_of_code_is_a_listed_package():
 
 
 def test_every_file_that_is_not_code_is_listed_as_data():
-    data = {(package, path.name) for package, path in source_files() if path.suffix != ".py"}
+    data = {path for _, path in source_files() if path.suffix != ".py"}
+    folders = {package: path.parent for package, path in source_files()}
     listed = SETUPTOOLS["package-data"].items()
-    assert data == {(package, name) for package, names in listed for name in names}
+    found = [set(folders[package].glob(name)) for package, names in listed for name in names]
+    assert all(found)
+    assert data == set().union(*found)
 
 
 def test_help_needs_no_heavy_import():

@@ -17,6 +17,7 @@ NOT_RESTORED = {
     "Pile": {"nbytes", "_runs"},
     "Ranking": {"_leaders", "_led", "_bounds"},
     "Aggregate": {"_places"},
+    "Summarizer": {"_pause"},
     "Distinct": {"_last_seen"},
     "First": {"_best"},
     "Top": {"_bars"},

@@ -256,3 +256,12 @@ def test_a_small_budget_leaves_more_of_itself_to_the_allocators(limit_mb, state_
     for extra in (0, 1):
         budget.update("state", "holder", state_mb * 2**20 + extra, can_spill=True)
         assert budget.is_exceeded_by("holder") == bool(extra)
+
+
+async def test_a_live_join_of_tables_within_a_time_bound_shows_its_pairs_at_once(tmp_path):
+    query, rows = BAND.replace("b.v", "b.v AS w").format("t", "t"), TABLES["t"][:200]
+    flow = await feed({"pairs": query}, rows, tmp_path, memory=1)
+    await flow.inputs["t"].send_many(TABLES["t"][200:400])
+    await flow.sync()
+    assert_same(flow["pairs"], duck(query, {"t": TABLES["t"][:400]}))
+    await flow.stop()

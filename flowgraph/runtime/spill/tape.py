@@ -56,7 +56,7 @@ class _Reel:
 class Tape:
     """Hold rows, and give them back in order of time, then of arrival.
 
-    State: a pile of the newest rows, of at most `disk.piece` bytes, and one block of each run.
+    State: a pile of the newest rows, of at most half of `disk.piece`, and one block of each run.
     Runs merge once there are `LIMITS.fan` of a kind, so those blocks take about as much again.
     """
 
@@ -91,7 +91,7 @@ class Tape:
     def add(self, rows: Batch, times: Indices) -> None:
         self._pile.add(rows, times)
         self._rows, self.earliest = self._rows + rows.size, min(self.earliest, self._pile.earliest)
-        if self._pile.nbytes > self._disk.piece:
+        if 2 * self._pile.nbytes > self._disk.piece:
             self._write(self._pile.release(END), 0)
             while len(last := self._reels[-LIMITS.fan :]) == LIMITS.fan:
                 if last[0].merges != last[-1].merges:
@@ -129,7 +129,7 @@ class Tape:
         reel, fan = _Reel(merges), LIMITS.fan
         for rows, times in pieces:
             rows = rows.beside([arrays.column(times)])
-            size = -(-rows.size // min(fan, 1 + rows.nbytes * fan // self._disk.piece))
+            size = -(-rows.size // min(fan, 1 + 2 * rows.nbytes * fan // self._disk.piece))
             for block, first in zip(rows.pieces(size), times[::size].tolist(), strict=True):
                 reel.blocks.append(_Block(self._disk.park(block), block.size, first))
         self._reels.append(reel)

@@ -71,8 +71,11 @@ def _times(node: Node, has_shards: bool) -> Sequence[Expr]:
             return [columns[node.inputs[0].times[0]]]
         case AsOf(nearest=nearest):
             return columns[nearest.left_time], node.inputs[1].columns[nearest.right_time]
-        # Pairs would come later than they might, so live inputs go this way only for want of keys.
-        case Join(match=match) if match.band and (node.finite or not has_shards):
+        # Pairs would come later than they might, so a live table never goes this way, and a live
+        # stream only for want of keys.
+        case Join(match=match) if match.band and (
+            node.finite or (node.of_streams and not has_shards)
+        ):
             return (match.band.left, match.band.right) if type(node) is Join else ()
     return ()
 

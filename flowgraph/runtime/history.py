@@ -3,9 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 
 from flowgraph.core.batch import Batch
 from flowgraph.core.errors import PlanError
+from flowgraph.core.operator import Operator
+from flowgraph.core.time import BEGINNING
+from flowgraph.operators.slicing import lazily
 from flowgraph.plan.graph import Graph, Query
 from flowgraph.plan.identity import Identities
 from flowgraph.plan.joining import Join
@@ -14,6 +19,7 @@ from flowgraph.plan.origin import Origin
 from flowgraph.plan.python import calls_python
 from flowgraph.plan.rowwise import Scan
 from flowgraph.plan.spatial import Fenced, SpatialJoin
+from flowgraph.runtime.build import build
 from flowgraph.runtime.driver import Running
 from flowgraph.runtime.feed import Feed
 
@@ -121,6 +127,8 @@ class History:
             derivable = derivable and running.since == inherited and _repeats_itself(node)
             if running.operator.recalls:
                 self.recalled[node] = running.operator.contents
+            elif _repeats_itself(node) and all(map(running.operator.recalls_input, _ports(node))):
+                self.recalled[node] = partial(_redone, node, running.operator)
         elif not node.stateless and (derivable or not self.known.issuperset(_remembered(node))):
             self.since[node] = inherited if derivable else self._now
             self.known.add(node)
@@ -138,6 +146,20 @@ def _remembered(node: Node) -> tuple[Node, ...]:
     if type(node) is Join and (side := node.match.table) is not None and node.inputs[side].finite:
         return (node.inputs[side],)
     return node.inputs
+
+
+def _ports(node: Node) -> range:
+    return range(len(node.inputs))
+
+
+def _redone(node: Node, operator: Operator) -> Iterable[Batch]:
+    """The output of an operator that holds all of its inputs, as a join does."""
+    again = build(node)
+    steps = (
+        again.on_batch(at, rows) for at in _ports(node) for rows in operator.input_contents(at)
+    )
+    made = chain(chain.from_iterable(steps), lazily(again.on_step, [BEGINNING] * len(node.inputs)))
+    return (each for each in made if isinstance(each, Batch))
 
 
 def _retracts(node: Node) -> bool:

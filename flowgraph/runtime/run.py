@@ -127,7 +127,8 @@ class Run:
         self.engine.conductor.awaited = True
         self.engine.conductor.poke()
         await self.engine.until(lambda: False)
-        await asyncio.wait([self._task])
+        if not self._task.done():  # If it is, its loop may be closed.
+            await asyncio.wait([self._task])
         self._raise_error()
         if self.engine.cancelled or self._task.cancelled():
             raise FlowStateError(_CANCELLED)

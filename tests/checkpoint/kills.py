@@ -44,7 +44,7 @@ def kill_often(folder, kills, seed):
     _start(arguments(inputs, folder / "timed")).join()
     life = time.monotonic() - started
     while kills > 0:
-        out, shown = folder / f"job{jobs}", {}
+        out, shown, left = folder / f"job{jobs}", {}, kills
         while True:
             process = _start(arguments(inputs, out))
             process.join(rng.uniform(0, 0.7 * life) if kills > 0 else None)
@@ -60,6 +60,7 @@ def kill_often(folder, kills, seed):
         found = results(out)
         assert found == expected, [name for name in expected if found[name] != expected[name]]
         jobs += 1
+        life *= 0.7 if left - kills < 4 else 1.1  # The machine's load may change.
     return jobs
 
 

@@ -195,6 +195,27 @@ async def test_a_sink_may_change_its_own_flow():
     assert pairs(flow["later"]) == [(31,)]
 
 
+async def test_an_outer_join_that_started_from_now_tells_its_rows_to_a_later_query():
+    joined = f"FROM events e LEFT JOIN ({TOTALS} HAVING total > 15) t USING (key)"
+    flow, events = flow_with(totals=TOTALS)
+    async with flow:
+        await events.send(event(0, 2, 1))
+        first = flow.sql(f"SELECT count(total) {joined}")
+        await events.send_many(FIRST)
+        second = flow.sql(f"SELECT count(*), max(total) {joined}")
+        await events.send(event(4, 1, 30))
+    assert (pairs(first), pairs(second)) == ([(4,)], [(4, 41)])
+    assert first.since == second.since is not None
+
+
+def test_a_flow_that_ended_on_another_loop_can_be_stopped_again():
+    flow = fg.Flow()
+    view = flow.sql("SELECT 1")
+    flow.run_sync()
+    asyncio.run(flow.stop())
+    assert pairs(view) == [(1,)]
+
+
 QUERIES = [
     TOTALS,
     f"SELECT count(*) AS n, max(total) AS most FROM ({TOTALS})",
@@ -214,8 +235,9 @@ async def test_random_changes_under_load_keep_every_view_equal_to_the_batch_answ
     starts = {"v0": (TOTALS, 0)} if "v0" in flow else {}
 
     async def keep_sending():
+        values = random.Random(seed)
         while True:
-            row = event(0, rng.randrange(8), rng.randrange(12))
+            row = event(0, values.randrange(8), values.randrange(12))
             await events.send(row)
             sent.append({"key": row.key, "value": row.value})
             await asyncio.sleep(0)

@@ -59,6 +59,9 @@ def _join(address: str) -> None:
     reset_auth_token_state()
     is_local = not ray_constants.env_bool(ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, True)
     ray_constants.ENABLE_RAY_CLUSTER &= not is_local
+    # Under `uv run`, Ray would upload the working folder, and have each worker install it anew.
+    hook = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    setattr(ray_constants, hook, ray_constants.env_bool(hook, False))
     own = {"_node_ip_address": LOOPBACK} if is_local else {}
     worker._worker_logs_enabled = False  # It tells of a lost worker on stdout, which may be a sink.
     try:

@@ -85,7 +85,8 @@ class Layout:
             )
             for origin, (token, files) in self._sources.items()
         }
-        plan = dumps((readers, followers, files), self._share)
+        # A source's checks name the regions of its crossings, but never look at them.
+        plan = dumps((readers, followers, files), lambda e: self._share(e, self._splits.get(e)))
         hiring = {e: self._crew.send(e.hiring()) for e in self.leaders if not e.is_hired}
         for leader, receipts in hiring.items():
             leader.hired(self._crew.wait(receipts))

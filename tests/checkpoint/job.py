@@ -64,7 +64,7 @@ def write_inputs(folder, files=40):
     (folder / "job.sql").write_text(SCRIPT)
 
 
-def arguments(inputs, out, checkpointed=True):
+def arguments(inputs, out, interval="1ms"):
     sources = {
         "pings": f"{inputs}/pings?lateness=2s",
         "fuel": f"{inputs}/fuel?lateness=2s",
@@ -82,7 +82,7 @@ def arguments(inputs, out, checkpointed=True):
         *("run", f"{inputs}/job.sql", "--out", str(out)),
         *(f"--source={name}={url}" for name, url in sources.items()),
         *(f"--sink={each}" for each in sinks),
-        *[f"--checkpoint={out}/state", "--checkpoint-interval=1ms"] * checkpointed,
+        *[f"--checkpoint={out}/state", f"--checkpoint-interval={interval}"] * bool(interval),
     ]
 
 

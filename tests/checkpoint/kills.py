@@ -36,7 +36,7 @@ def kill_often(folder, kills, seed):
     """Returns how many jobs were finished."""
     rng, inputs, jobs = random.Random(seed), folder / "inputs", 0
     write_inputs(inputs)
-    assert main(arguments(inputs, folder / "whole", checkpointed=False)) == 3
+    assert main(arguments(inputs, folder / "whole", interval=None)) == 3
     expected = results(folder / "whole")
     assert all(expected.values()), "every output must have rows"
     assert main(arguments(inputs, folder / "warm")) == 3

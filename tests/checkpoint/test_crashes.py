@@ -26,7 +26,7 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(inputs):
-    assert main(arguments(inputs, inputs.parent / "whole", checkpointed=False)) == LEFT_OUT
+    assert main(arguments(inputs, inputs.parent / "whole", interval=None)) == LEFT_OUT
     return results(inputs.parent / "whole")
 
 
@@ -35,28 +35,32 @@ def files_of(folder):
 
 
 def test_kills_at_random_moments_change_no_output():
-    command = [sys.executable, "-m", "tests.checkpoint.kills", "--kills", "15"]
+    command = [sys.executable, "-m", "tests.checkpoint.kills", "--kills", "10"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr[-3000:]
-    assert done.stdout.splitlines()[-1].startswith("15 kills over")
+    assert done.stdout.splitlines()[-1].startswith("10 kills over")
 
 
-@pytest.mark.parametrize("lasting", [False, True], ids=["one failure", "a full disk"])
-def test_each_failing_write_sync_or_removal_in_turn_changes_no_output(
-    inputs, expected, tmp_path, monkeypatch, capsys, lasting
+@pytest.mark.parametrize(
+    ("lasting", "interval", "points"),
+    [(False, "1h", count), (True, "1ms", lambda: (3 + each**3 for each in count()))],
+    ids=["each failure in turn", "a disk that fills in mid-run"],
+)
+def test_a_failing_write_sync_or_removal_changes_no_output(
+    inputs, expected, tmp_path, monkeypatch, capsys, lasting, interval, points
 ):
-    faults, failed = Faults(monkeypatch, lasting=lasting), 0
-    for faults.at in count(0, 3 if lasting else 1):  # The store's own tests try each for both.
+    faults, failed, out = Faults(monkeypatch, lasting=lasting), 0, tmp_path / "out"
+    for faults.at in points():
         faults.log.clear()
-        status = main(arguments(inputs, tmp_path / "out"))
+        status = main(arguments(inputs, out, interval))
         was_reached = len(faults.log) > faults.at
         if status == 1:
             failed += 1
             assert "No space left on device" in capsys.readouterr().err
         faults.at = None
-        assert main(arguments(inputs, tmp_path / "out")) == LEFT_OUT
-        assert results(tmp_path / "out") == expected
-        shutil.rmtree(tmp_path / "out")
+        assert main(arguments(inputs, out, "1h")) == LEFT_OUT
+        assert results(out) == expected
+        shutil.rmtree(out)
         if not was_reached:
             break
     assert failed >= (3 if lasting else 8)

@@ -38,8 +38,8 @@ def test_a_signal_ends_a_run_that_waits_for_input(number):
 
 def test_a_signal_does_not_wait_for_kernels_to_compile():
     program = """if True:
-        import sys, time, flowgraph.cli, flowgraph.runtime.network as network
-        network.load_kernels = lambda _: (print("compiling", flush=True), time.sleep(600))
+        import sys, time, flowgraph.cli, flowgraph.runtime.workforce as workforce
+        workforce.load_kernels = lambda _: (print("compiling", flush=True), time.sleep(600))
         sys.exit(flowgraph.cli.main())"""
     command = [sys.executable, "-c", program, "run", "adults.sql", "--source", "people=people.csv"]
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE) as process:

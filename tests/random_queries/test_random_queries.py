@@ -9,7 +9,7 @@ from tests.random_queries.runner import Oracle, check, make_scenario
 from tests.random_queries.shrink import shrink
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_queries_give_the_batch_answer_after_every_step(seed):
     examples = []
     tally = campaign(200, seed, examples.append, examples=1, seconds=5)

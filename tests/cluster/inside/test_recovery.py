@@ -103,7 +103,7 @@ async def test_with_no_checkpoint_the_log_stays_short_and_queries_can_be_added()
             flow.sql(added)
             await fleet.play(3)
             with pytest.raises(fg.FlowStateError, match="on Ray"):
-                flow["totals"].preview()
+                flow["totals"].partial()
             while flow._cluster.is_due:
                 await asyncio.sleep(0.01)
             assert crew_of(flow).log_bytes == 0

@@ -1,12 +1,10 @@
 """Whatever stops a job, and when, its output ends up as that of an uninterrupted run."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -42,28 +40,27 @@ def test_kills_at_random_moments_change_no_output():
 
 
 @pytest.mark.parametrize(
-    ("lasting", "interval", "points"),
-    [(False, "1h", count), (True, "1ms", lambda: (3 + each**3 for each in count()))],
+    ("lasting", "interval"),
+    [(False, "1h"), (True, "1ms")],
     ids=["each failure in turn", "a disk that fills in mid-run"],
 )
 def test_a_failing_write_sync_or_removal_changes_no_output(
-    inputs, expected, tmp_path, monkeypatch, capsys, lasting, interval, points
+    inputs, expected, tmp_path, monkeypatch, capsys, lasting, interval
 ):
-    faults, failed, out = Faults(monkeypatch, lasting=lasting), 0, tmp_path / "out"
-    for faults.at in points():
-        faults.log.clear()
-        status = main(arguments(inputs, out, interval))
-        was_reached = len(faults.log) > faults.at
-        if status == 1:
+    faults, failed = Faults(monkeypatch, lasting=lasting), 0
+    assert main(arguments(inputs, tmp_path / "clean", interval)) == LEFT_OUT
+    # Of the many writes to one file, the first and the last. The store's own test fails each.
+    log = ["", *faults.log, ""]
+    points = [at for at in range(len(faults.log)) if {*log[at : at + 3]} != {"write"}]
+    for point in points[:: len(points) // 6 if lasting else 1]:
+        faults.at, faults.log, out = point, [], tmp_path / str(point)
+        if main(arguments(inputs, out, interval)) == 1:
             failed += 1
             assert "No space left on device" in capsys.readouterr().err
         faults.at = None
         assert main(arguments(inputs, out, "1h")) == LEFT_OUT
         assert results(out) == expected
-        shutil.rmtree(out)
-        if not was_reached:
-            break
-    assert failed >= (3 if lasting else 8)
+    assert failed >= (3 if lasting else 15)
 
 
 def test_running_a_finished_job_again_changes_nothing(inputs, expected, tmp_path):

@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 RUN := $(UV) run --locked
 RUN_DEV := $(RUN) --all-extras
 
-.PHONY: demo ui test check bench
+.PHONY: demo ui test test-all check bench
 
 demo: $(UV)
 	$(RUN) --no-dev flowgraph demo
@@ -14,6 +14,9 @@ ui: $(UV)
 
 test: $(UV)
 	$(RUN_DEV) pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(ARGS)
+
+test-all: $(UV)
+	FLOWGRAPH_ALL_RAY=1 FLOWGRAPH_ALL_RESTARTS=1 $(MAKE) test
 
 check: $(UV)
 	$(RUN_DEV) ruff check

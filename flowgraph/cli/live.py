@@ -26,6 +26,7 @@ async def watch(
 
     If it `suspends`, Ctrl-C ends it with a checkpoint. Returns whether the work was done.
     """
+    _stay_wakeful()
     starting = Spinner("dots", "Starting (the first run compiles the kernels, and takes longer)")
     # Standard output may carry a sink's rows, so it must not be redirected to the picture.
     live = Live(
@@ -51,3 +52,8 @@ async def watch(
             finally:
                 working.cancel()
     return True
+
+
+def _stay_wakeful() -> None:
+    """Python handles a signal that comes just as the loop falls asleep only when that wakes."""
+    asyncio.get_running_loop().call_later(2 * FRAME_SECONDS, _stay_wakeful)
